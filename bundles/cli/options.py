@@ -1,0 +1,11 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
+Series = Annotated[str | None, Option(help="Number or UID of the series, if a DICOM folder holds several.")]
+Benchmark = Annotated[bool, Option("--benchmark", help="Mask to the inner circle and use a bin per column.")]
+PROTOCOL_HELP = "sparse45, sparse23, sparse12, noisy45, lowdose240 or fan64."
+METHOD_HELP = "cascade (the default), lsaae, ddoct, tv, sart-tv or fbp."

@@ -1,0 +1,87 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import sparsect
+from sparsect.errors import InputError
+
+from ..console import progress_bar, say
+from .options import METHOD_HELP, Overwrite, Series
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _read_angles(path: Path) -> Any:
+    import numpy as np
+
+    from sparsect.files.faults import existing, reading
+
+    with reading(existing(path), "a list of angles"):
+        return np.load(path) if path.suffix == ".npy" else np.loadtxt(path, encoding="utf-8-sig")
+
+
+def reconstruct(
+    scan: Annotated[Path, Argument(help="A scan file (.npz), HDF5, a .npy or TIFF sinogram, or a TIFF folder.")],
+    output: Annotated[Path, Argument(help="A .nii or .nii.gz file; any other name is a new DICOM folder.")],
+    method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
+    weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
+    views: Annotated[int | None, Option(help="Keep this many evenly spread views.")] = None,
+    mu_water: Annotated[float | None, Option(help="Attenuation of water per mm, which gives HU.")] = None,
+    uncertainty: Annotated[Path | None, Option(help="Also write each pixel's estimated error here.")] = None,
+    patient_from: Annotated[Path | None, Option(help="The source DICOM, whose name and dates the output gets.")] = None,
+    series: Series = None,
+    filter: Annotated[str | None, Option(help="For fbp: ramp, shepp-logan, cosine, hamming or hann.")] = None,
+    tv_weight: Annotated[float | None, Option(help="For tv and sart-tv: the strength of smoothing.")] = None,
+    iterations: Annotated[int | None, Option(help="For tv and sart-tv.", min=1)] = None,
+    arc: Annotated[float | None, Option(help="Degrees that evenly spaced views span, the end excluded.")] = None,
+    angles: Annotated[Path | None, Option(help="A text or .npy file with each view's angle in degrees.")] = None,
+    bin_mm: Annotated[float | None, Option(help="Bin spacing at the detector.")] = None,
+    centre_bin: Annotated[str | None, Option(help="The bin that the rotation axis projects to, or auto.")] = None,
+    source_origin_mm: Annotated[float | None, Option(help="Fan beam: from the source to the axis.")] = None,
+    source_detector_mm: Annotated[float | None, Option(help="Fan beam: from the source to the detector.")] = None,
+    detector: Annotated[str | None, Option(help="Fan beam: flat or arc.")] = None,
+    image_size: Annotated[int | None, Option(help="Pixels along a side of the image.")] = None,
+    pixel_mm: Annotated[float | None, Option(help="Pixel spacing of the image.")] = None,
+    slice_mm: Annotated[float | None, Option(help="Slice spacing.")] = None,
+    photons: Annotated[float | None, Option(help="Photons per ray; otherwise noise is estimated.")] = None,
+    slab_size: Annotated[int | None, Option(help="Slices at a time. It changes memory use only.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Reconstruct a scan. With --method ddoct, SCAN may also be a low-dose image series."""
+    from sparsect.files.scans import is_scan
+    from sparsect.simulation import get_protocol
+
+    from ..methods import load_method, prepare, reconstruct_to
+
+    chosen = load_method(method, weights, **_given(filter=filter, weight=tv_weight, iterations=iterations))
+    options = _given(
+        mu_water=mu_water,
+        arc_deg=arc,
+        angles_deg=_read_angles(angles) if angles else None,
+        bin_mm=bin_mm,
+        centre_bin=centre_bin,
+        source_origin_mm=source_origin_mm,
+        source_detector_mm=source_detector_mm,
+        detector=detector,
+        image_size=image_size,
+        pixel_mm=pixel_mm,
+        slice_mm=slice_mm,
+        photons=photons,
+    )
+    if chosen.restores_protocol and not is_scan(scan):
+        if options:
+            raise InputError(f"{scan} is an image, to which {', '.join(options)} does not apply.")
+        protocol = replace(get_protocol(chosen.restores_protocol), photons=None)
+        measured = sparsect.simulate(sparsect.read_volume(scan, series), protocol)
+    else:
+        measured = sparsect.read_scan(scan, **options)
+    job = prepare(measured if views is None else measured.with_views(views), chosen, slab_size=slab_size)
+    with progress_bar("Reconstructing", len(measured.stack)) as advance:
+        reconstruct_to(output, job, uncertainty, advance, overwrite=overwrite, patient_from=patient_from, series=series)
+    unit = measured.unit if measured.mu_water else f"{measured.unit}, not HU, since the scan has no mu_water"
+    say(f"Wrote {output}: {chosen.name} from {job.scan.geometry.views} views, in {unit}.")
+    say(f"Agreement with the measurements: relative residual {job.residual:.3%}.")

@@ -1,0 +1,103 @@
+"""The bundles' inference workflow: every scan or image under a folder, to a file each."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monai.engines import Evaluator
+from monai.inferers import Inferer
+
+from sparsect import InputError, Network, Reconstruction, Scan, read_scan, simulate
+from sparsect.errors import unknown_name
+from sparsect.files.faults import existing
+from sparsect.files.images import read_volume
+from sparsect.files.nifti import fits_nifti
+from sparsect.files.scans import is_scan
+from sparsect.simulation import get_protocol
+
+from .console import progress_bar, say
+from .methods import reconstruct_to
+from .training.index import Entry, index_folder
+from .training.run import new_folder
+
+SUFFIXES = {"nii.gz": ".nii.gz", "nii": ".nii", "dicom": ""}
+
+
+class Input(NamedTuple):
+    name: str  # of the output, below the output folder
+    source: Path | Entry
+
+
+def _stem(path: Path) -> str:
+    return str(path).removesuffix(".gz").removesuffix(".nii") if not is_scan(path) else str(path.with_suffix(""))
+
+
+def find_inputs(dataset_dir: str | None) -> list[Input]:
+    """The scan files under a folder. If there are none, its images, from which scans are then simulated."""
+    if not dataset_dir:
+        raise InputError("Name the folder of scans or images with --dataset_dir.")
+    root = existing(str(dataset_dir)).absolute()
+    if root.is_file():
+        return [Input(_stem(Path(root.name)), root)]
+    if scans := sorted(path for path in root.rglob("[!.]*") if path.suffix.lower() in (".npz", ".h5")):
+        return [Input(_stem(path.relative_to(root)), path) for path in scans]
+    entries, skipped = index_folder(root)
+    for line in skipped:
+        say(f"Skipped: {line}")
+    if not entries:
+        raise InputError(f"{root} holds no scan files (.npz) and no axial CT images.")
+    names = [_stem(entry.path.relative_to(root if entry.path != root else root.parent)) for entry in entries]
+    return [
+        Input(f"{name}-{entry.number + 1}" if names.count(name) > 1 else name, entry)
+        for name, entry in zip(names, entries, strict=True)
+    ]
+
+
+class ScanInferer(Inferer):
+    """Sets a network to work on a scan. The result yields its slabs when it is iterated over."""
+
+    def __init__(self, device: Any, slab_size: int | None = None) -> None:
+        self.device, self.slab_size = device, slab_size
+
+    def __call__(self, inputs: Scan, network: Network) -> Reconstruction:  # type: ignore[override]
+        return Reconstruction(inputs, network, self.device, self.slab_size)
+
+
+class InferenceEvaluator(Evaluator):
+    """Images get a scan simulated under `protocol`, without its noise if they are `low_dose` already.
+
+    Without an `output_format` the result is NIfTI, or DICOM where slices are unevenly spaced.
+    """
+
+    def __init__(
+        self,
+        device: Any,
+        inputs: list[Input],
+        network: Network,
+        inferer: ScanInferer,
+        protocol: Any,
+        output_dir: str | None = None,
+        output_format: str | None = None,
+        overwrite: bool = False,
+        low_dose: bool = False,
+    ) -> None:
+        super().__init__(device, inputs, decollate=False)
+        if output_format not in (None, *SUFFIXES):
+            raise unknown_name("output_format", str(output_format), SUFFIXES)
+        self.network, self.inferer, self.output_format = network.for_inference(), inferer, output_format
+        self.protocol = replace(get_protocol(protocol), photons=None) if low_dose else get_protocol(protocol)
+        self.folder, self.overwrite = new_folder(output_dir, network.name), overwrite
+
+    def _scan(self, source: Path | Entry) -> Scan:
+        if isinstance(source, Entry):
+            return simulate(source.open(), self.protocol)
+        return read_scan(source) if is_scan(source) else simulate(read_volume(source), self.protocol)
+
+    def _iteration(self, engine: Any, batchdata: Input) -> dict[str, Any]:  # type: ignore[override]
+        job = self.inferer(self._scan(batchdata.source), self.network)
+        suffix = SUFFIXES[self.output_format or ("nii.gz" if fits_nifti(job.scan.placement) else "dicom")]
+        output = self.folder / f"{batchdata.name}_{self.network.name}{suffix}"
+        with progress_bar(batchdata.name, len(job.scan.stack)) as advance:
+            reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
+        say(f"{output}: {job.volume().description}, in {job.scan.unit}; residual {job.residual:.2%}.")
+        return {"output": output}

@@ -1,0 +1,1 @@
+"""The training and evaluation workflow that all bundles share."""

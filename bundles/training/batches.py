@@ -1,0 +1,83 @@
+"""From samples to shuffled batches of patches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+Example = dict[str, Tensor]
+FOCUS_CELL = 8
+
+
+class PatchBatches:
+    """One epoch's batches.
+
+    `prepare` turns a sample into examples, and may use the network as it stands. An example's
+    (channels, rows, columns) tensors are cut into `patches` patches of side `patch` (0: not cut), drawn
+    where its `focus` map is high. That pays for one simulation with many steps. Patches wait in a
+    shuffle buffer that is empty between epochs, so an epoch depends on nothing but weights and seeds.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        prepare: Callable[[dict[str, Any]], Iterable[Example]],
+        steps: int,
+        batch_size: int,
+        patch: int = 96,
+        patches: int = 16,
+        buffer: int = 1024,
+        workers: int = 0,
+        device: Any = "cpu",
+    ) -> None:
+        self.dataset, self.prepare, self.steps, self.batch_size = dataset, prepare, steps, batch_size
+        self.patch, self.patches, self.buffer, self.workers, self.device = patch, patches, buffer, workers, device
+        self.first_sample = 0
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def _cut(self, example: Example) -> Iterator[Example]:
+        focus = example.pop("focus", None)
+        if not self.patch:
+            yield example
+            return
+        sides = torch.tensor(example["input"].shape[-2:])
+        patch = sides.clamp(max=self.patch)
+        centres = torch.rand(self.patches, 2) * sides
+        if focus is not None:
+            cells = avg_pool2d(focus[None].float(), FOCUS_CELL, ceil_mode=True)[0].cpu()
+            drawn = torch.multinomial(cells.flatten() + 0.15 * cells.mean() + 1e-9, self.patches, replacement=True)
+            centres = (
+                torch.stack(torch.unravel_index(drawn, cells.shape), 1) + torch.rand(self.patches, 2)
+            ) * FOCUS_CELL
+        for top, left in (centres.long() - patch // 2).clamp(0 * sides, sides - patch).tolist():
+            window = slice(None), slice(top, top + self.patch), slice(left, left + self.patch)
+            yield {key: value[window].clone() if value.ndim == 3 else value for key, value in example.items()}
+
+    def _stream(self) -> Iterator[Example]:
+        numbers: Any = count(self.first_sample)
+        # With a generator of its own, the loader leaves the patches' random numbers alone.
+        loader = DataLoader(
+            self.dataset, None, sampler=numbers, num_workers=self.workers, collate_fn=dict, generator=torch.Generator()
+        )
+        for sample in loader:
+            with torch.no_grad():
+                moved = {
+                    key: value.to(self.device) if isinstance(value, Tensor) else value for key, value in sample.items()
+                }
+                examples = list(self.prepare(moved))
+            for example in examples:
+                yield from self._cut(example)
+
+    def __iter__(self) -> Iterator[Example]:
+        stream = islice(self._stream(), self.steps * self.batch_size)
+        waiting: list[Example] = []
+        for _ in range(self.steps):
+            waiting += islice(stream, max(self.buffer, self.batch_size) - len(waiting))
+            drawn = sorted(torch.randperm(len(waiting))[: self.batch_size].tolist(), reverse=True)
+            yield default_collate([waiting.pop(index) for index in drawn])

@@ -1,0 +1,31 @@
+"""Training samples as a function of their number, so that workers and resumed runs see the same ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from .split import Split
+
+
+class SlabDraws(Dataset[dict[str, Any]]):
+    """Sample n is up to `slices` consecutive training slices, around one drawn evenly from all of them."""
+
+    def __init__(self, split: Split, transform: Callable[..., Any], slices: int = 1, seed: int = 0) -> None:
+        self.split, self.transform, self.slices, self.seed = split, transform, slices, seed
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        random, entries = np.random.default_rng([self.seed, number]), self.split.entries("train")
+        sizes = np.array([entry.slices for entry in entries])
+        entry = entries[random.choice(len(entries), p=sizes / sizes.sum())]
+        volume, middle = entry.open(), int(random.integers(entry.slices))
+        run = next(run for run in volume.placement.runs() if middle in run)
+        start = max(run.start, min(middle - self.slices // 2, run.stop - self.slices))
+        stop = min(start + self.slices, run.stop)
+        sample = {"image": volume.part(start, stop)}
+        if entry in self.split.low_dose:
+            sample["low_dose"] = self.split.low_dose[entry].open().part(start, stop)
+        if hasattr(self.transform, "set_random_state"):
+            self.transform.set_random_state(int(random.integers(2**31)))
+        return self.transform(sample)

@@ -1,0 +1,98 @@
+"""The Ignite engine that scores a method on simulated scans of held-out patients."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.engines import Evaluator
+
+from sparsect import Network, Reconstruction, Volume, simulate
+from sparsect.metrics import score
+from sparsect.simulation import benchmark_truth, get_protocol
+
+from .index import Entry
+from .split import Split
+
+
+class Case(NamedTuple):
+    entry: Entry
+    protocol: Any
+
+
+def _middle(volume: Volume, slices: int | None) -> Volume:
+    start = max(0, (volume.shape[0] - (slices or volume.shape[0])) // 2)
+    return volume.part(start, min(start + (slices or volume.shape[0]), volume.shape[0]))
+
+
+def protocol_name(protocol: Any) -> str:
+    return protocol if isinstance(protocol, str) else f"custom{get_protocol(protocol).views}"
+
+
+class ScanEvaluator(Evaluator):
+    """Scores the middle `slices` (or all) of each volume in `part`, under the benchmark's rules.
+
+    `state.metrics` gets the mean over slices per protocol, such as `sparse45_psnr`, and overall, such as `psnr`.
+    """
+
+    def __init__(
+        self,
+        device: Any,
+        network: Network,
+        split: Split,
+        protocols: Sequence[Any],
+        part: str = "val",
+        slices: int | None = None,
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        protocols = [protocols] if isinstance(protocols, str) else protocols
+        cases = [Case(entry, protocol) for protocol in protocols for entry in split.entries(part)]
+        super().__init__(device, cases, val_handlers=val_handlers, decollate=False)
+        self.network, self.split, self.part, self.slices = network, split, part, slices
+        self.rows: list[dict[str, Any]] = []
+        self.pictures: dict[str, Any] = {}
+        self.add_event_handler(Events.EPOCH_STARTED, self._start)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._summarise)
+
+    def _start(self) -> None:
+        self.method, self.rows, self.pictures = deepcopy(self.network).for_inference(), [], {}
+
+    def _iteration(self, engine: Any, batchdata: Case) -> dict[str, Any]:  # type: ignore[override]
+        entry, name = batchdata.entry, protocol_name(batchdata.protocol)
+        volume = source = _middle(entry.open(), self.slices)
+        protocol = get_protocol(batchdata.protocol)
+        if entry in self.split.low_dose:
+            source, protocol = _middle(self.split.low_dose[entry].open(), self.slices), replace(protocol, photons=None)
+        done = 0
+        for piece in Reconstruction(simulate(source, protocol, benchmark=True), self.method, self.state.device):
+            image = torch.from_numpy(piece.values)
+            truth = benchmark_truth(torch.tensor(volume.stack[done : done + len(image)]), volume.spacing_mm)
+            scores = score(image, truth)
+            for index in range(len(image)):
+                place = {"protocol": name, "volume": self.split.entries(self.part).index(entry), "slice": done + index}
+                self.rows.append(place | {metric: float(values[index]) for metric, values in scores.items()})
+            self.pictures.setdefault("truth", truth[0].clone())
+            self.pictures.setdefault(name, image[0].clone())
+            done += len(image)
+        return {}
+
+    def _summarise(self) -> None:
+        metrics = [name for name in self.rows[0] if name not in ("protocol", "volume", "slice")]
+        groups = {"": self.rows} | {
+            f"{row['protocol']}_": [other for other in self.rows if other["protocol"] == row["protocol"]]
+            for row in {row["protocol"]: row for row in self.rows}.values()
+        }
+        for prefix, rows in groups.items():
+            self.state.metrics |= {
+                prefix + name: float(np.mean([row[name] for row in rows if name in row])) for name in metrics
+            }
+
+    def summary(self) -> str:
+        metrics = self.state.metrics
+        names = dict.fromkeys(row["protocol"] for row in self.rows)
+        return "; ".join(
+            f"{name} {metrics[f'{name}_psnr']:.2f} dB, SSIM {metrics[f'{name}_ssim']:.3f}" for name in names
+        )

@@ -1,0 +1,151 @@
+"""One training or evaluation run: its folder, its checkpoints and its record in MLflow."""
+
+import json
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Events
+
+from sparsect import Network
+from sparsect.errors import InputError, unknown_name
+from sparsect.files.atomic import staged
+from sparsect.files.checkpoint import read_checkpoint, write_checkpoint
+
+from ..config import resolved_settings
+from ..console import progress_bar, say
+from ..pictures import side_by_side
+from .evaluator import ScanEvaluator
+from .tracking import Tracker
+from .trainer import StageTrainer
+
+LOG_EVERY = 25  # steps
+
+
+def new_folder(output_dir: str | None, method: str) -> Path:
+    return (
+        Path(str(output_dir)).expanduser() if output_dir else Path("runs", f"{method}-{datetime.now():%Y%m%d-%H%M%S}")
+    )
+
+
+def write_json(path: Path, content: Any) -> None:
+    with staged(path, overwrite=True) as draft:
+        draft.write_text(json.dumps(content, indent=1, default=str))
+
+
+class Run:
+    """Writes `model.pt` (the best weights on validation), `last.pt` (to resume from), settings and split."""
+
+    def __init__(
+        self,
+        network: Network,
+        evaluator: ScanEvaluator,
+        output_dir: str | None = None,
+        seed: int = 0,
+        resume: bool = False,
+        tracking_dir: str | None = None,
+        parent_run: str | None = None,
+    ) -> None:
+        self.network, self.evaluator, self.seed, self.resume = network, evaluator, seed, str(resume).lower() == "true"
+        self.folder = new_folder(output_dir, network.name)
+        self.tracking_dir, self.parent_run = Path(tracking_dir or self.folder), parent_run
+        self.progress: dict[str, Any] = {"epochs": {}, "steps": 0, "best": -math.inf, "run_id": None, "states": {}}
+
+    def _tracker(self, name: str) -> Tracker:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        tracker = Tracker(self.tracking_dir, self.network.name, name, self.progress["run_id"], self.parent_run)
+        if not self.progress["run_id"]:
+            tracker.settings(resolved_settings() | {"trained_network": self.network.settings})
+        return tracker
+
+    def train(self, trainers: dict[str, StageTrainer], stages: str | Sequence[str]) -> None:
+        """Run the named `stages` in turn."""
+        names = [stages] if isinstance(stages, str) else list(stages)
+        for name in set(names) - trainers.keys():
+            raise unknown_name("stage", name, trainers)
+        self.evaluator.split.entries("train")
+        if self.resume and (self.folder / "last.pt").exists():
+            saved = read_checkpoint(self.folder / "last.pt")
+            self.network.load_weights(saved, self.folder / "last.pt")
+            self.progress = saved.training or self.progress
+        elif any(self.folder.glob("*.pt")):
+            raise InputError(f"{self.folder} holds an earlier run; name another --output_dir, or pass --resume true.")
+        self.evaluator.split.announce()
+        with self._tracker(self.folder.resolve().name) as self.tracker:
+            self.progress["run_id"] = self.tracker.run_id
+            write_json(self.folder / "split.json", self.evaluator.split.as_json())
+            write_json(self.folder / "settings.json", resolved_settings())
+            for name in names:
+                trainers[name].seed = self.seed * len(trainers) + list(trainers).index(name)
+                self._train_stage(name, trainers[name])
+            self.tracker.file(self.folder / "model.pt")
+        say(f"Best weights, at {self.progress['best']:.2f} dB on validation: {self.folder / 'model.pt'}")
+        say(f"To see the run: mlflow ui --backend-store-uri {self.tracker.uri}")
+
+    def _train_stage(self, name: str, trainer: StageTrainer) -> None:
+        state, done = trainer.state, self.progress["epochs"].get(name, 0)
+        if done >= state.max_epochs:
+            return
+        if done:
+            state.epoch, state.iteration = done, done * state.epoch_length
+            for part, saved in self.progress["states"].items():
+                trainer.stateful[part].load_state_dict(saved)
+        sums: Counter[str] = Counter()
+        started = time.monotonic()
+
+        def finish_step() -> None:
+            sums.update(state.output | {"steps": 1})
+            self.progress["steps"] += 1
+            advance(1)
+            if sums["steps"] == LOG_EVERY or state.iteration % state.epoch_length == 0:
+                steps = sums.pop("steps")
+                means = {term: total / steps for term, total in sums.items()}
+                self.tracker.metrics(means, f"{name}_loss_", self.progress["steps"])
+                sums.clear()
+
+        def finish_epoch() -> None:
+            self._validate(f"{name}-{state.epoch:03}")
+            self.progress["epochs"][name] = state.epoch
+            self.progress["states"] = {part: item.state_dict() for part, item in trainer.stateful.items()}
+            write_checkpoint(self.folder / "last.pt", self.network.checkpoint()._replace(training=self.progress), True)
+            say(
+                f"{name} epoch {state.epoch}/{state.max_epochs}, {time.monotonic() - started:.0f} s: {self.evaluator.summary()}"
+            )
+
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, finish_step)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, finish_epoch)
+        with progress_bar(f"Training {name}", (state.max_epochs - done) * state.epoch_length) as advance:
+            trainer.run()
+
+    def _score(self, picture: str) -> dict[str, float]:
+        self.evaluator.run()
+        metrics = dict(self.evaluator.state.metrics)
+        self.tracker.metrics(metrics, f"{self.evaluator.part}_", self.progress["steps"])
+        self.tracker.picture(side_by_side(self.evaluator.pictures), picture)
+        return metrics
+
+    def _validate(self, picture: str) -> None:
+        psnr = self._score(picture)["psnr"]
+        if psnr > self.progress["best"]:
+            self.progress["best"] = psnr
+            write_checkpoint(self.folder / "model.pt", self.network.checkpoint(half=True), overwrite=True)
+
+    def evaluate(self) -> None:
+        split, part = self.evaluator.split, self.evaluator.part
+        split.announce()
+        with (
+            self._tracker(f"{self.folder.resolve().name}-{part}") as self.tracker,
+            progress_bar("Scoring", self.evaluator.state.epoch_length) as advance,
+        ):
+            self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: advance(1))
+            metrics = self._score(part)
+        names = (self.folder / f"metrics{f'-{number}' if number > 1 else ''}.json" for number in count(1))
+        path = next(name for name in names if not name.exists())
+        volumes = [str(entry.path.relative_to(split.root)) for entry in split.entries(part)]
+        write_json(path, {"part": part, "metrics": metrics, "volumes": volumes, "slices": self.evaluator.rows})
+        say(f"{part}: {self.evaluator.summary()}. All metrics: {path}")

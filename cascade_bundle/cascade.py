@@ -1,0 +1,154 @@
+"""The cascade as a method. Images are in units of water throughout."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from sparsect import Images, InputError, Network, Scan, Slab
+from sparsect.consistency import TINY, Measurements
+from sparsect.method import neighbours
+from sparsect.noise import slice_mean
+
+from .unet import UNet
+
+CHANNELS, CONDITIONS = 8, 7
+PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
+START_STEPS = 5
+SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
+SIGMA_PER_SPREAD = 1.3  # makes ±1.96 σ cover 95% of validation pixels
+SOLVED_TOGETHER = 8  # slices: enough to share the projector's work, few enough to stay in cache
+
+
+class Estimate(NamedTuple):
+    """Slices `first` onwards of a slab."""
+
+    image: Tensor
+    spread: Tensor  # the Laplace scale of each pixel's error
+    first: int
+
+    @property
+    def typical(self) -> Tensor:
+        """Each slice's spread as one number, which does not depend on how much air there is."""
+        return slice_mean(self.spread.square()) / (slice_mean(self.spread) + TINY)
+
+
+class Step(NamedTuple):
+    """One slice's pass through the network: `image` is `corrected + typical * output[0]`."""
+
+    input: Tensor
+    condition: Tensor
+    corrected: Tensor
+    typical: Tensor
+    image: Tensor
+    spread: Tensor
+
+
+def _detail(image: Tensor) -> Tensor:
+    padded = pad(image[None], (1, 1, 1, 1), "replicate")[0]
+    return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
+
+
+class Cascade(Network):
+    """All stages share one U-Net, which is told how sparse and noisy the scan is and how large its own error was.
+
+    `correction_steps` of 0 leaves the corrections out, `weight_power` of 0 makes them unweighted, and
+    `use_neighbours` off treats each slice alone.
+    """
+
+    name = "cascade"
+    estimates_error = True
+
+    def __init__(
+        self,
+        widths: Sequence[int] = (32, 64, 96, 128),
+        stages: int = 8,
+        correction_steps: int = 3,
+        weight_power: float = 1.5,
+        use_neighbours: bool = True,
+    ) -> None:
+        super().__init__()
+        self.unet = UNet(CHANNELS, CONDITIONS, widths)
+        self.stages, self.correction_steps = stages, correction_steps
+        self.weight_power, self.use_neighbours = weight_power, use_neighbours
+
+    @property
+    def context(self) -> int:  # type: ignore[override]
+        return self.stages * self.use_neighbours
+
+    def forward(self, images: Tensor, condition: Tensor | None = None) -> Tensor:
+        """One stage's network: the change to the image and the log of the new spread, in typical errors."""
+        return self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
+
+    def check(self, scan: Scan) -> None:
+        if min(scan.geometry.shape) < 2:
+            raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
+
+    def _correction(self, data: Measurements, image: Tensor, weight: Tensor, steps: int) -> Tensor:
+        size = len(image) if image.is_cuda else SOLVED_TOGETHER
+        parts = (slice(first, first + size) for first in range(0, len(image), size))
+        return torch.cat(
+            [data.part(part).correction(image[part], weight[part] * data.covered, steps) for part in parts]
+        )
+
+    def start(self, data: Measurements) -> Estimate:
+        """The minimum-norm image, with a first guess at its error."""
+        empty = data.covered.new_zeros(len(data.water), *data.geometry.shape)
+        image = self._correction(data, empty, empty + PRIOR_VARIANCE, START_STEPS)
+        return Estimate(image, empty + 0.018 * max(data.width / data.directions, 0.5) ** 0.7, 0)
+
+    def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
+        """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
+        data = data.part(slice(estimate.first, estimate.first + len(estimate.image)))
+        typical, change = estimate.typical, torch.zeros_like(estimate.image)
+        if self.correction_steps and stage:
+            weight = (estimate.spread / typical).add_(SPREAD_FLOOR).pow_(self.weight_power).mul_(2 * typical**2)
+            change = self._correction(data, estimate.image, weight, self.correction_steps)
+        corrected = estimate.image + change
+        noise = slice_mean(data.variance * data.sinogram.abs()) / (slice_mean(data.sinogram.abs()) + TINY) / data.width
+        centres = range(wanted.start - estimate.first, wanted.stop - estimate.first)
+        for below, index, above in neighbours(centres, len(corrected), 1, int(self.use_neighbours)).tolist():
+            image, unit = corrected[index], typical[index]
+            # Differences are taken in float32 and scaled up, since bfloat16 resolves only about 8 HU.
+            sides = (corrected[[below, above]] - image) / (2 * unit)
+            detail = _detail(image) / unit
+            signs = [(image - 1).clamp(-2, 4)[None], detail[None], sides, change[[below, index, above]] * (2 / unit)]
+            squeezed = torch.cat(signs[1:])
+            squeezed *= (squeezed.abs() / 4 + 1).rsqrt()
+            inputs = torch.cat([signs[0], squeezed, (estimate.spread[index] / unit + 0.02).log()[None] / 2])
+            levels = [
+                unit / 0.03,
+                (noise[index].sqrt() / unit + 0.01) * 3,
+                (slice_mean(change[index].square()).sqrt() / unit + 0.02) * 5,
+                unit.new_tensor(data.directions / data.width * 10).clamp(max=20),
+            ]
+            flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
+            condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
+            with self.precision(image.device):
+                output = self(inputs[None], condition[None])[0]
+            improved = torch.addcmul(image, unit, output[0]).clamp_(min=0).mul_(data.covered)
+            spread = output[1].clamp(-6, 5).exp_().mul_(unit).mul_(data.covered).add_(1e-6)
+            yield Step(inputs, condition, image, unit, improved, spread)
+
+    def stage_count(self, data: Measurements) -> int:
+        """Dense scans settle sooner, and their corrections cost more."""
+        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 10) ** 0.5)))
+
+    def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
+        """The estimate after each stage. Neighbours are dropped as soon as they can no longer matter."""
+        estimate = self.start(data)
+        for stage in range(stages):
+            reach = (stages - 1 - stage) * self.use_neighbours
+            kept = range(max(wanted.start - reach, 0), min(wanted.stop + reach, len(data.water)))
+            results = [(step.image, step.spread) for step in self.steps(data, estimate, kept, stage)]
+            estimate = Estimate(*(torch.stack(maps) for maps in zip(*results, strict=True)), kept.start)  # type: ignore[call-arg, arg-type, misc]
+            yield estimate
+
+    def reconstruct(self, slab: Slab) -> Images:
+        data = Measurements.of(slab)
+        for estimate in self.estimates(data, slab.wanted, self.stage_count(data)):  # noqa: B007
+            pass
+        water = data.water[slab.wanted.start : slab.wanted.stop]
+        return Images(estimate.image * water, estimate.spread * water * SIGMA_PER_SPREAD)

@@ -1,0 +1,56 @@
+"""The cascade's U-Net. Dense 3×3 convolutions without normalisation are what a CPU runs fastest."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pixel_shuffle
+
+from sparsect.network import pad_to_multiple, zeroed
+
+EMBEDDING = 64
+
+
+class _Block(nn.Module):
+    """A residual block whose hidden layer is shifted by what is known about the scan."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = (
+            nn.Conv2d(width, width, 3, padding=1, bias=False),
+            nn.Conv2d(width, width, 3, padding=1),
+        )
+        self.shift = nn.Linear(EMBEDDING, width)
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        hidden = self.first(features).add_(self.shift(embedding)[..., None, None]).relu_()
+        return self.second(hidden).add_(features)
+
+
+class UNet(nn.Module):
+    """Works at half resolution and below, and returns (batch, 2, rows, columns)."""
+
+    def __init__(self, channels: int, conditions: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(
+            nn.Linear(conditions, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
+        )
+        self.head = nn.Conv2d(channels, widths[0], 4, stride=2, padding=1)
+        self.encoders = nn.ModuleList(_Block(width) for width in widths)
+        self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.decoders = nn.ModuleList(_Block(width) for width in widths[:-1])
+        self.tail = zeroed(nn.Conv2d(widths[0], 2 * 4, 3, padding=1))
+
+    def forward(self, images: Tensor, condition: Tensor) -> Tensor:
+        embedding = self.embed(condition)
+        features = self.encoders[0](self.head(pad_to_multiple(images.float(), 2 ** len(self.encoders))), embedding)
+        skips = []
+        for down, encoder in zip(self.downs, self.encoders[1:], strict=True):
+            skips.append(features)
+            features = encoder(down(features), embedding)
+        for up, decoder in zip(self.ups[::-1], self.decoders[::-1], strict=True):
+            features = decoder(up(features).add_(skips.pop()), embedding)
+        result = pixel_shuffle(self.tail(features).to(torch.float32, memory_format=torch.contiguous_format), 2)
+        return result[..., : images.shape[-2], : images.shape[-1]]

@@ -1,0 +1,30 @@
+from .errors import InputError as InputError
+from .files.images import read_volume as read_volume
+from .files.images import write_volume as write_volume
+from .files.scan_file import write_scan as write_scan
+from .files.scans import read_scan as read_scan
+from .geometry import FanBeam as FanBeam
+from .geometry import Geometry as Geometry
+from .geometry import ParallelBeam as ParallelBeam
+from .method import Fbp as Fbp
+from .method import Images as Images
+from .method import Method as Method
+from .method import Slab as Slab
+from .network import Network as Network
+from .noise import add_poisson_noise as add_poisson_noise
+from .operators import backproject as backproject
+from .operators import fbp as fbp
+from .operators import project as project
+from .reconstruction import Reconstruction as Reconstruction
+from .scan import Scan as Scan
+from .simulation import PROTOCOLS as PROTOCOLS
+from .simulation import Protocol as Protocol
+from .simulation import simulate as simulate
+from .total_variation import SartTv as SartTv
+from .total_variation import Tv as Tv
+from .volume import Placement as Placement
+from .volume import Volume as Volume
+from .volume import to_attenuation as to_attenuation
+from .volume import to_hu as to_hu
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Readers and writers. All of them work a slab at a time."""

@@ -1,0 +1,75 @@
+"""Reads a DICOM series into HU."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from ..errors import InputError
+from ..geometry import MAX_SIDE
+from ..stack import LazyStack, Slices, check_size
+from ..volume import AIR_HU, Placement, Volume
+from .dicom_series import Frame, Series, find_series, stored_pixels
+
+log = logging.getLogger(__name__)
+
+
+def _hu(frame: Frame, stored: np.ndarray, dataset: Dataset) -> Slices:
+    hu = (stored * frame.slope + frame.intercept).astype(np.float32)
+    limits = [dataset.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # Scanners write these signed or unsigned, whatever the pixels are.
+    words = [
+        int.from_bytes(limit, "little") if isinstance(limit, bytes) else limit for limit in limits if limit is not None
+    ]
+    if words:
+        ends = np.array(words).astype(stored.dtype)
+        # A padding value among those of tissue is a mistake in the header.
+        hu[(stored >= ends.min()) & (stored <= ends.max()) & ((hu < AIR_HU) | (hu > 3071))] = AIR_HU
+    return hu
+
+
+def open_series(series: Series) -> Volume:
+    shape = len(series.frames), *series.shape
+    check_size(series.frames[0].path, shape, MAX_SIDE // 2)
+
+    def read(start: int, stop: int) -> Slices:
+        slab, dataset, source = np.empty((stop - start, *series.shape), np.float32), None, None
+        for target, frame in zip(slab, series.frames[start:stop], strict=True):
+            stored, dataset = stored_pixels(frame, dataset if frame.path == source else None)
+            target[:], source = _hu(frame, stored, dataset), frame.path
+        return slab
+
+    corners = Placement(
+        np.array([frame.position_mm for frame in series.frames]),
+        np.reshape(series.orientation, (2, 3)),
+        series.thickness_mm,
+    )
+    centres = corners.centres_mm - corners.corner_offset_mm(shape, series.spacing_mm)
+    step = float(np.median(np.diff(centres @ corners.normal))) if len(centres) > 2 else series.thickness_mm
+    placement = Placement(centres, corners.orientation, step)
+    return Volume(LazyStack(shape, read), series.spacing_mm, placement, study=series.study)
+
+
+def choose_series(path: Path, wanted: str | None = None) -> Series:
+    """The one CT series in a file or folder tree, or the one whose number or UID is `wanted`."""
+    files = [path] if path.is_file() else sorted(item for item in path.rglob("*") if item.is_file())
+    found, skipped, damaged = find_series(files)
+    if damaged:
+        raise InputError(damaged[0])
+    if not found:
+        reasons = Counter(skipped.values())
+        if reasons:
+            raise InputError(f"{path} {'is' if path.is_file() else 'holds only what is'} {'; or '.join(reasons)}.")
+        raise InputError(f"{path} {'is not a DICOM or NIfTI image' if path.is_file() else 'holds no DICOM images'}.")
+    if len({series.number for series in found}) < len(found):
+        for series in found:
+            series.number = series.uid if sum(other.uid == series.uid for other in found) == 1 else series.number
+    chosen = [series for series in found if wanted in (None, series.number, series.uid)]
+    if len(chosen) != 1:
+        listing = ", ".join(map(str, found))
+        raise InputError(f"{path} holds {len(found)} CT series; pick one with --series: {listing}.")
+    for reason, count in Counter(skipped.values()).items():
+        log.info("Set aside %d file(s): %s.", count, reason)
+    return chosen[0]

@@ -1,0 +1,38 @@
+"""FBP's filters along the detector."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# Windows on the ramp, as functions of the frequency in cycles per bin.
+WINDOWS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+    "ramp": np.ones_like,
+    "shepp-logan": np.sinc,
+    "cosine": lambda frequency: np.cos(math.pi * frequency),
+    "hamming": lambda frequency: 0.54 + 0.46 * np.cos(2 * math.pi * frequency),
+    "hann": lambda frequency: 0.5 + 0.5 * np.cos(2 * math.pi * frequency),
+}
+
+
+def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0) -> NDArray[np.float64]:
+    """The windowed ramp for unit bins, on a grid long enough that filtering does not wrap around.
+
+    It is the transform of the sampled kernel: sampling |f| itself would shift all grey values.
+    `arc_step` is the angle between the bins of an arc detector, in radians.
+    """
+    length = min(size for base in (2, 3) for n in range(1, 17) if (size := base << n) >= 2 * bins)
+    lag = np.minimum(np.arange(length), length - np.arange(length))
+    kernel = np.where(lag % 2, -1 / (math.pi * np.maximum(lag, 1)) ** 2, 0)
+    kernel[0] = 0.25
+    kernel /= np.sinc(np.minimum(lag, bins - 1) * arc_step / math.pi) ** 2
+    return np.fft.rfft(kernel).real * WINDOWS[window](np.fft.rfftfreq(length))
+
+
+def filter_views(sinogram: Tensor, response: Tensor) -> Tensor:
+    """Filter each view with a real frequency `response`, such as `ramp_response` gives. It is its own adjoint."""
+    length = 2 * (response.shape[-1] - 1)
+    return torch.fft.irfft(torch.fft.rfft(sinogram, length) * response, length)[..., : sinogram.shape[-1]]

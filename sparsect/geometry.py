@@ -1,0 +1,196 @@
+"""Scan geometries: immutable, validated once, in millimetres."""
+
+import json
+import math
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .errors import InputError, unknown_name
+
+MAX_SIDE = 16_384
+MAX_RAYS = 2**27
+
+
+def numbers(name: str, value: Any) -> NDArray[np.float64]:
+    """Return `value` as a flat array of finite numbers."""
+    try:
+        array = np.array(value.tolist() if hasattr(value, "tolist") else value, np.float64).ravel()
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numeric.") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity.")
+    return array
+
+
+def positive(name: str, value: Any) -> float:
+    """Return `value` as one number above zero."""
+    array = numbers(name, value)
+    if array.size != 1 or array[0] <= 0:
+        raise InputError(f"{name} must be one number above zero, not {array[:4].tolist()}.")
+    return float(array[0])
+
+
+def _side(name: str, value: Any) -> int:
+    side = positive(name, value)
+    if side != int(side) or side > MAX_SIDE:
+        raise InputError(f"{name} must be a whole number up to {MAX_SIDE}, not {side:g}.")
+    return int(side)
+
+
+def _pair(name: str, value: Any) -> tuple[float, float]:
+    array = numbers(name, value)
+    if array.size not in (1, 2):
+        raise InputError(f"{name} must be one number, or two for rows and columns.")
+    return positive(name, array[0]), positive(name, array[-1])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Geometry:
+    """What every beam shares. Build a `ParallelBeam` or a `FanBeam`.
+
+    `image_size` and `pixel_mm` are one number, or (rows, columns). Left out, they span the detector
+    as it appears at the rotation axis. `centre_bin` is the bin that the axis projects to.
+    """
+
+    angles_deg: Any
+    bins: int
+    bin_mm: float
+    image_size: Any = None
+    pixel_mm: Any = None
+    centre_bin: Any = None
+
+    shape: tuple[int, int] = field(init=False, repr=False)
+    spacing_mm: tuple[float, float] = field(init=False, repr=False)
+    views: int = field(init=False, repr=False)
+    # The settings as text, which is how a geometry passes through torch's dispatcher.
+    key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        angles = numbers("angles_deg", self.angles_deg)
+        angles.flags.writeable = False
+        self._set(angles_deg=angles, views=angles.size)
+        self._set(bins=_side("bins", self.bins), bin_mm=positive("bin_mm", self.bin_mm))
+        if not 0 < self.views * self.bins <= MAX_RAYS:
+            raise InputError(f"A slice needs 1 to {MAX_RAYS} rays, not {self.views} views of {self.bins} bins.")
+        centre = numbers("centre_bin", (self.bins - 1) / 2 if self.centre_bin is None else self.centre_bin)
+        if centre.size != 1 or not 0 <= centre[0] <= self.bins - 1:
+            raise InputError(f"centre_bin must be one bin number from 0 to {self.bins - 1}.")
+        self._set(centre_bin=float(centre[0]))
+        self._set_grid()
+        self._set(key=json.dumps({**self.settings(), "angles_deg": angles.tolist()}))
+
+    def _set_grid(self) -> None:
+        width_mm = self.bins * self.axis_bin_mm
+        size, pixel = self.image_size, self.pixel_mm
+        if size is None:
+            size = self.bins if pixel is None else np.ceil(width_mm / np.array(_pair("pixel_mm", pixel)) - 1e-6)
+        rows, columns = (_side("image_size", side) for side in _pair("image_size", size))
+        height, width = _pair("pixel_mm", width_mm / max(rows, columns) if pixel is None else pixel)
+        if not 1 / 64 <= min(height, width) / self.axis_bin_mm <= max(height, width) / self.axis_bin_mm <= 64:
+            raise InputError("pixel_mm and bin_mm differ by more than 64 times; give both in the same unit.")
+        self._set(shape=(rows, columns), image_size=rows if rows == columns else (rows, columns))
+        self._set(spacing_mm=(height, width), pixel_mm=height if height == width else (height, width))
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Geometry) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that rebuild this geometry through `make_geometry`."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.init}
+
+    def with_angles(self, angles_deg: ArrayLike) -> Self:
+        return replace(self, angles_deg=angles_deg)
+
+    def with_split_bins(self, parts: int) -> Self:
+        """The same detector, with each bin cut into `parts`."""
+        centre = (self.centre_bin + 0.5) * parts - 0.5
+        return replace(self, bins=self.bins * parts, bin_mm=self.bin_mm / parts, centre_bin=centre)
+
+    def in_pixels(self) -> Self:
+        """The same scan with the pixel as its unit of length, rounded so that the old unit leaves no trace."""
+        unit = math.sqrt(math.prod(self.spacing_mm))
+        lengths = {name: value for name, value in self.settings().items() if name.endswith("_mm")}
+        return replace(self, **{name: np.round(np.divide(value, unit), 6) for name, value in lengths.items()})
+
+    @property
+    def axis_bin_mm(self) -> float:
+        """The width of a bin as it appears at the rotation axis."""
+        return self.bin_mm
+
+    @property
+    def corner_mm(self) -> float:
+        """The distance from the axis to the image's corners."""
+        return math.hypot(*np.multiply(self.shape, self.spacing_mm)) / 2
+
+    def rays(self, bins: ArrayLike | None = None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each bin's angle to the central ray in radians, and its ray's signed distance from the axis."""
+        offset_mm = ((np.arange(self.bins) if bins is None else np.asarray(bins)) - self.centre_bin) * self.bin_mm
+        return self._rays_at(offset_mm)
+
+    def _rays_at(self, offset_mm: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return np.zeros_like(offset_mm), offset_mm
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ParallelBeam(Geometry):
+    """Parallel rays: at angle θ the point (x, y) lands at x cos θ + y sin θ."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FanBeam(Geometry):
+    """Rays from a source at (sin θ, -cos θ) × `source_origin_mm` to a flat detector, or an arc around the source."""
+
+    source_origin_mm: float
+    source_detector_mm: float
+    detector: str = "flat"
+
+    def __post_init__(self) -> None:
+        self._set(source_origin_mm=positive("source_origin_mm", self.source_origin_mm))
+        self._set(source_detector_mm=positive("source_detector_mm", self.source_detector_mm))
+        if self.detector not in ("flat", "arc"):
+            raise unknown_name("detector", str(self.detector), ("flat", "arc"))
+        if self.source_detector_mm < self.source_origin_mm:
+            raise InputError("source_detector_mm is below source_origin_mm; both are measured from the source.")
+        super().__post_init__()
+        if self.source_origin_mm <= self.corner_mm:
+            raise InputError(
+                f"The source, {self.source_origin_mm:g} mm from the axis, passes through the image, "
+                f"whose corners are {self.corner_mm:g} mm from it."
+            )
+        if np.abs(self.rays()[0]).max() >= math.radians(80):
+            raise InputError("The detector reaches more than 80° from the central ray; check bin_mm.")
+
+    @property
+    def axis_bin_mm(self) -> float:
+        return self.bin_mm * self.source_origin_mm / self.source_detector_mm
+
+    def _rays_at(self, offset_mm: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        ratio = offset_mm / self.source_detector_mm
+        fan_angle = ratio if self.detector == "arc" else np.arctan(ratio)
+        return fan_angle, self.source_origin_mm * np.sin(fan_angle)
+
+
+def make_geometry(**settings: Any) -> Geometry:
+    """Build the geometry that `settings` describe: a fan beam if they place a source."""
+    source = {"source_origin_mm", "source_detector_mm"}
+    if source <= settings.keys():
+        return FanBeam(**settings)
+    if source & settings.keys() or settings.pop("detector", "flat") != "flat":
+        raise InputError("A fan beam needs both source_origin_mm and source_detector_mm.")
+    return ParallelBeam(**settings)
+
+
+@lru_cache(maxsize=32)
+def geometry_from_key(key: str) -> Geometry:
+    return make_geometry(**json.loads(key))

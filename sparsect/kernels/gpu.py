@@ -1,0 +1,191 @@
+"""The Triton kernels. Both directions gather, so there are no atomics and results repeat exactly.
+
+Slices are the innermost axis: one position and weight serves them all, and their loads coalesce.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from . import plan as tables
+from .plan import Plan
+
+FRACTION_BITS = tl.constexpr(tables.FRACTION_BITS)
+ONE = tl.constexpr(tables.ONE)
+ATAN_SERIES = tl.constexpr(tables.ATAN_SERIES)
+ATAN_TERMS = tl.constexpr(len(tables.ATAN_SERIES))
+SUMS_PER_PROGRAM = 2048
+MAX_SLOTS = 16
+
+
+@triton.jit
+def _locate(row: Any, column: Any, cos: Any, sin: Any, frame: Any, FAN: tl.constexpr, ARC: tl.constexpr) -> Any:
+    """Where pixels land on the detector, FBP's weight for them, and the bins they move per unit of length."""
+    rows, columns, pixel_height, pixel_width, centre_bin, source, radius = frame
+    x, y = (column - (columns - 1) * 0.5) * pixel_width, ((rows - 1) * 0.5 - row) * pixel_height
+    at = x * cos + y * sin
+    gain = tl.where(x * x + y * y <= radius * radius, 1.0, 0.0)
+    zoom = tl.full(at.shape, 1.0, tl.float32)
+    if FAN:
+        depth = tl.maximum(source - x * sin + y * cos, 1e-3)
+        distance = tl.sqrt(at * at + depth * depth)
+        pixel = tl.maximum(pixel_height, pixel_width)
+        if ARC:
+            half_tangent = at / (depth + distance)
+            series = tl.zeros_like(at)
+            for term in tl.static_range(ATAN_TERMS):
+                series = series * half_tangent * half_tangent + ATAN_SERIES[term]
+            at, scale = 2 * source * series * half_tangent, source / distance
+            zoom = source / tl.maximum(distance - pixel, 1e-3)
+        else:
+            scale = source / depth
+            at, nearest = at * scale, tl.maximum(depth - pixel, 1e-3)
+            zoom = source * (distance + pixel) / (nearest * nearest)
+        gain *= scale * scale
+    return at + centre_bin, gain, zoom
+
+
+@triton.jit
+def trace_kernel(
+    images: Any,
+    sinograms: Any,
+    steeps: Any,
+    starts: Any,
+    slopes: Any,
+    lengths_mm: Any,
+    directions: Any,
+    frame: Any,
+    slices: Any,
+    views: Any,
+    bins: Any,
+    reach: Any,
+    JOSEPH: tl.constexpr,
+    FAN: tl.constexpr,
+    ARC: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> None:
+    rows, columns = frame[0], frame[1]
+    ray = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    slot = tl.program_id(1) * SLOTS + tl.arange(0, SLOTS)
+    real, wanted = ray < views * bins, (slot < slices)[None, :]
+    steep = tl.load(steeps + ray, real, 0) != 0
+    position, slope = tl.load(starts + ray, real, 0), tl.load(slopes + ray, real, 0)
+    cos, sin = tl.load(directions + ray // bins * 2, real, 0), tl.load(directions + ray // bins * 2 + 1, real, 0)
+    sums = tl.zeros((BLOCK, SLOTS), images.dtype.element_ty)
+    for line in range(tl.maximum(rows, columns)):
+        first, upper = (position >> FRACTION_BITS).to(tl.int32), (position & (ONE - 1)).to(tl.float32) / ONE
+        for tap in range(1 - reach, reach + 1):
+            row, column = tl.where(steep, line, first + tap), tl.where(steep, first + tap, line)
+            if JOSEPH:
+                weight = tl.where(tap == 0, 1 - upper, upper)
+            else:
+                at, gain, _ = _locate(row, column, cos, sin, frame, FAN, ARC)
+                weight = tl.maximum(1 - tl.abs(at - ray % bins), 0.0) * gain
+            inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+            pixel = (row * columns + column).to(tl.int64) * slices
+            sums += tl.load(images + pixel[:, None] + slot[None, :], inside[:, None] & wanted, 0) * weight[:, None]
+        position += slope
+    if JOSEPH:
+        sums *= tl.load(lengths_mm + ray, real, 0)[:, None]
+    tl.store(sinograms + slot[None, :].to(tl.int64) * views * bins + ray[:, None], sums, real[:, None] & wanted)
+
+
+@triton.jit
+def smear_kernel(
+    sinograms: Any,
+    images: Any,
+    offsets: Any,
+    lengths_mm: Any,
+    directions: Any,
+    frame: Any,
+    slices: Any,
+    views: Any,
+    bins: Any,
+    reach: Any,
+    JOSEPH: tl.constexpr,
+    FAN: tl.constexpr,
+    ARC: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> None:
+    rows, columns = frame[0], frame[1]
+    # Blocks 16 pixels wide meet fewer bins than a run along one row.
+    across, member = tl.cdiv(columns, 16), tl.arange(0, BLOCK)
+    row = tl.program_id(0) // across * (BLOCK // 16) + member // 16
+    column = tl.program_id(0) % across * 16 + member % 16
+    slot = tl.program_id(1) * SLOTS + tl.arange(0, SLOTS)
+    real, wanted = (row < rows) & (column < columns), (slot < slices)[None, :]
+    sums = tl.zeros((BLOCK, SLOTS), sinograms.dtype.element_ty)
+    for view in range(views):
+        cos, sin = tl.load(directions + 2 * view), tl.load(directions + 2 * view + 1)
+        at, gain, zoom = _locate(row, column, cos, sin, frame, FAN, ARC)
+        half = reach
+        if JOSEPH and FAN:
+            half = tl.minimum(tl.max(tl.where(real, zoom, 0.0)) * tl.maximum(frame[2], frame[3]), reach)
+        first = tl.floor(tl.clamp(at - half, -2.0 * reach - 2, bins + 0.0)).to(tl.int32) + 1
+        for tap in range(tl.ceil(2 * half).to(tl.int32)):
+            ray = first + tap
+            hit = real & (ray >= 0) & (ray < bins)
+            if JOSEPH:
+                terms = offsets + view * 3 * bins + ray
+                miss = tl.load(terms, hit, 0) * row + tl.load(terms + bins, hit, 0) * column
+                miss += tl.load(terms + 2 * bins, hit, 0)
+                weight = tl.maximum(ONE - tl.abs(miss), 0).to(tl.float32) / ONE
+                weight = weight.to(sums.dtype) * tl.load(lengths_mm + view * bins + ray, hit, 0)
+            else:
+                weight = tl.maximum(1 - tl.abs(at - ray), 0.0) * gain
+            source = (view * bins + ray).to(tl.int64) * slices
+            sums += tl.load(sinograms + source[:, None] + slot[None, :], hit[:, None] & wanted, 0) * weight[:, None]
+    target = slot[None, :].to(tl.int64) * rows * columns + (row * columns + column)[:, None]
+    tl.store(images + target, sums, real[:, None] & wanted)
+
+
+@lru_cache(maxsize=8)
+def _tables(plan: Plan, device: torch.device, to_image: bool) -> list[Tensor]:
+    rays = (plan.offsets, plan.rays.length_mm) if to_image else plan.rays
+    return [torch.from_numpy(table).to(device) for table in (*rays, plan.directions)]
+
+
+def launch_arguments(values: Tensor, result: Tensor, plan: Plan, to_image: bool) -> tuple[Any, ...]:
+    """All arguments of `smear_kernel` (`to_image`) or `trace_kernel`; the last two are BLOCK and SLOTS."""
+    slots = min(triton.next_power_of_2(len(values)), MAX_SLOTS)
+    return (
+        values.permute(1, 2, 0).contiguous(),
+        result,
+        *_tables(plan, values.device, to_image),
+        tuple(plan.frame),
+        len(values),
+        plan.geometry.views,
+        plan.geometry.bins,
+        float(plan.bin_reach) if to_image else plan.pixel_reach,
+        plan.joseph,
+        plan.frame.source > 0,
+        plan.arc,
+        min(SUMS_PER_PROGRAM // slots, 256),
+        slots,
+    )
+
+
+def _launch(values: Tensor, plan: Plan, to_image: bool) -> Tensor:
+    height, width = plan.geometry.shape if to_image else (plan.geometry.views, plan.geometry.bins)
+    result = values.new_empty(len(values), height, width)
+    arguments = launch_arguments(values, result, plan, to_image)
+    block, slots = arguments[-2:]
+    blocks = math.ceil(width / 16) * math.ceil(height * 16 / block) if to_image else math.ceil(height * width / block)
+    with torch.cuda.device_of(values):
+        (smear_kernel if to_image else trace_kernel)[blocks, math.ceil(len(values) / slots)](*arguments)
+    return result
+
+
+def trace(images: Tensor, plan: Plan) -> Tensor:
+    return _launch(images, plan, to_image=False)
+
+
+def smear(sinograms: Tensor, plan: Plan) -> Tensor:
+    return _launch(sinograms, plan, to_image=True)

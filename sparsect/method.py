@@ -1,0 +1,61 @@
+"""What a reconstruction method is: a map from a slab of a scan to images."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .geometry import Geometry
+from .operators import fbp
+from .scan import Scan
+
+
+@dataclass(frozen=True)
+class Slab:
+    """Consecutive slices of a scan. Those outside `wanted` are there only as neighbours."""
+
+    sinogram: Tensor
+    geometry: Geometry
+    wanted: range
+    photons: float | None = None
+    mu_water: float | None = None
+
+
+class Images(NamedTuple):
+    """The wanted slices in attenuation per mm, and the standard deviation of their error if it is known."""
+
+    attenuation: Tensor
+    error: Tensor | None = None
+
+
+class Method:
+    """Subclass this, and treat each slice on its own terms: nothing may be pooled over a slab."""
+
+    name = "custom"
+    context = 0  # neighbouring slices needed on each side
+    estimates_error = False
+    restores_protocol: Any = None  # if set, low-dose images may be projected under it and then reconstructed
+
+    def check(self, scan: Scan) -> None:
+        """Raise an `InputError` for a scan that this method was not made for."""
+
+    def reconstruct(self, slab: Slab) -> Images:
+        raise NotImplementedError
+
+
+class Fbp(Method):
+    name = "fbp"
+
+    def __init__(self, filter: str = "ramp") -> None:
+        self.filter = filter
+
+    def reconstruct(self, slab: Slab) -> Images:
+        return Images(fbp(slab.sinogram, slab.geometry, self.filter))
+
+
+def neighbours(centres: range, slices: int, radius: int, step: int = 1) -> Tensor:
+    """(centres, 2 × radius + 1) indices of the slices around each centre, reflected at the stack's ends."""
+    period = max(2 * (slices - 1), 1)
+    index = (torch.tensor(centres)[:, None] + torch.arange(-radius, radius + 1) * step) % period
+    return torch.minimum(index, period - index)

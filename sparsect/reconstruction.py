@@ -1,0 +1,113 @@
+"""The one path from a scan to images, which every interface takes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .coverage import field_mask
+from .errors import InputError
+from .method import Method, Slab
+from .operators import project
+from .scan import Scan
+from .stack import LazyStack, Slices
+from .volume import Volume, to_hu
+
+SLAB_VALUES = 2**22
+AGREEMENT_VIEWS = 48  # projecting all of a dense scan would take longer than its FBP
+
+
+class Piece(NamedTuple):
+    """Consecutive slices of the result, in the scan's unit."""
+
+    values: Slices
+    error: Slices | None
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@dataclass
+class Reconstruction:
+    """Iterate over this to stream `scan` through `method`. Memory does not depend on the scan's length."""
+
+    scan: Scan
+    method: Method
+    device: torch.device | str = field(default_factory=default_device)
+    slab_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.slab_size is not None and self.slab_size < 1:
+            raise InputError(f"A slab needs at least one slice, not {self.slab_size}.")
+        self.method.check(self.scan)
+        self._missed = self._measured = 0.0
+
+    @property
+    def residual(self) -> float:
+        """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
+        return math.sqrt(self._missed / self._measured) if self._measured else 0.0
+
+    def volume(self, stack: Slices | None = None) -> Volume:
+        """The result with these values. Without any it only describes the result, as writers need."""
+        scan = self.scan
+        origin = "simulated" if scan.simulated else "supplied"
+        description = f"sparsect {self.method.name}, {origin} {scan.geometry.views}-view scan"
+        unread = LazyStack((len(scan.stack), *scan.geometry.shape), lambda a, b: self.collect().values[a:b])
+        values = unread if stack is None else stack
+        return Volume(values, scan.geometry.spacing_mm, scan.placement, scan.unit, description, scan.study)
+
+    def collect(self) -> Piece:
+        """Run it all, into memory."""
+        shape = len(self.scan.stack), *self.scan.geometry.shape
+        whole = Piece(np.empty(shape, np.float32), np.empty(shape, np.float32) if self.method.estimates_error else None)
+        done = 0
+        for piece in self:
+            for target, source in zip(whole, piece, strict=True):
+                if target is not None:
+                    target[done : done + len(piece.values)] = source
+            done += len(piece.values)
+        return whole
+
+    def __iter__(self) -> Iterator[Piece]:
+        scan, geometry = self.scan, self.scan.geometry
+        self._missed = self._measured = 0.0
+        covered = torch.from_numpy(field_mask(geometry)).to(self.device)
+        every = math.ceil(geometry.views / AGREEMENT_VIEWS)
+        checked = geometry.with_angles(geometry.angles_deg[::every])
+        for slab in self._slabs():
+            with torch.no_grad():
+                attenuation, error = self.method.reconstruct(slab)
+                attenuation = attenuation * covered
+                measured = slab.sinogram[slab.wanted.start : slab.wanted.stop, ::every]
+                missed = float((project(attenuation, checked) - measured).double().square().sum())
+            if not math.isfinite(missed):
+                raise InputError(f"{self.method.name} gave values that are not finite; check the scan and the weights.")
+            self._missed += missed
+            self._measured += float(measured.double().square().sum())
+            if scan.mu_water:
+                attenuation = to_hu(attenuation, scan.mu_water)
+                error = None if error is None else error * (1000 / scan.mu_water)
+            yield Piece(attenuation.cpu().numpy(), None if error is None else error.cpu().numpy())
+
+    def _slabs(self) -> Iterator[Slab]:
+        """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
+        scan, geometry, context = self.scan, self.scan.geometry, self.method.context
+        largest = max(math.prod(geometry.shape), geometry.views * geometry.bins)
+        # Methods that look far to each side get longer slabs, since they repeat the work on neighbours.
+        size = self.slab_size or max(1, SLAB_VALUES * min(1 + context // 2, 4) // largest)
+        for run in scan.placement.runs():
+            held, read_to = torch.empty(0, geometry.views, geometry.bins), run.start
+            for start in run[::size]:
+                stop = min(start + size, run.stop)
+                low, high = max(start - context, run.start), min(stop + context, run.stop)
+                if high > read_to:
+                    fresh = torch.tensor(np.ascontiguousarray(scan.stack[read_to:high]), dtype=torch.float32)
+                    if not fresh.isfinite().all():
+                        raise InputError(f"The sinogram holds NaN or infinity in slices {read_to} to {high - 1}.")
+                    held, read_to = torch.cat([held, fresh]), high
+                held = held[low - high :]
+                yield Slab(held.to(self.device), geometry, range(start - low, stop - low), scan.photons, scan.mu_water)

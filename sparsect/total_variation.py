@@ -1,0 +1,116 @@
+"""The two classical baselines, both regularised by total variation."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .consistency import TINY, Measurements
+from .geometry import positive
+from .method import Images, Method, Slab
+from .noise import slice_mean
+from .operators import backproject, project
+
+CACHED_SLICES = 8  # solved together: enough to share the projector's work, few enough to stay in cache
+
+
+def gradient(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Forward differences down the rows and along the columns, zero at the far edges."""
+    return pad(image.diff(dim=-2), (0, 0, 0, 1)), pad(image.diff(dim=-1), (0, 1))
+
+
+def _ascend_(field: Tensor, image: Tensor, step: float) -> None:
+    """Add `step` times the gradient of `image` to the (2, ...) `field`, and cut its vectors back to length one."""
+    field[0, :, :-1].add_(image[:, 1:], alpha=step).sub_(image[:, :-1], alpha=step)
+    field[1, :, :, :-1].add_(image[:, :, 1:], alpha=step).sub_(image[:, :, :-1], alpha=step)
+    field.mul_(field[0].square().addcmul_(field[1], field[1]).clamp_(min=1).rsqrt_())
+
+
+def _add_divergence_(image: Tensor, field: Tensor, step: float) -> Tensor:
+    image.add_(field[0], alpha=step).add_(field[1], alpha=step)
+    image[:, 1:].sub_(field[0, :, :-1], alpha=step)
+    image[:, :, 1:].sub_(field[1, :, :, :-1], alpha=step)
+    return image
+
+
+class _Iterative(Method):
+    def reconstruct(self, slab: Slab) -> Images:
+        data = Measurements.of(slab)
+        step = len(data.water) if slab.sinogram.is_cuda else CACHED_SLICES
+        parts = [self.solve(data.part(slice(first, first + step))) for first in range(0, len(data.water), step)]
+        return Images(torch.cat(parts) * data.water)
+
+    def solve(self, data: Measurements) -> Tensor:
+        raise NotImplementedError
+
+
+class Tv(_Iterative):
+    """Minimises ½ ‖A x − y‖² / Σ + weight × TV(x) over x ≥ 0, by preconditioned primal-dual steps.
+
+    x is in units of water and Σ is each ray's variance, so one `weight` serves any scale and dose.
+    """
+
+    name = "tv"
+
+    def __init__(self, weight: float = 15.0, iterations: int = 200, pace: float = 0.02) -> None:
+        self.weight, self.iterations, self.pace = positive("weight", weight), iterations, pace
+
+    def solve(self, data: Measurements) -> Tensor:
+        geometry, step = data.geometry, self.pace / self.weight
+        covered = data.covered.expand(len(data.water), -1, -1)
+        precondition = data.preconditioner(step * covered)
+        # The largest eigenvalue of the preconditioned system bounds the dual step.
+        probe = torch.randn(data.sinogram.shape[1:], generator=torch.Generator().manual_seed(0)).to(covered)
+        probe = probe.expand_as(data.sinogram)
+        for _ in range(12):
+            rays = project(backproject(probe, geometry) * covered, geometry) * step + data.variance * probe
+            shaped = precondition(rays)
+            largest = slice_mean(rays * shaped) / (slice_mean(rays * probe) + TINY)
+            probe = shaped / (largest + TINY)
+        image = data.correction(torch.zeros_like(covered), 0.05 * covered, 4).clamp_(min=0)
+        ahead, dual, field = image, torch.zeros_like(data.sinogram), image.new_zeros(2, *image.shape)
+        for _ in range(self.iterations):
+            dual += precondition(project(ahead, geometry) - data.sinogram - data.variance * dual) * (0.6 / largest)
+            _ascend_(field, ahead, 0.5 / 8 / self.pace)
+            moved = torch.add(image, backproject(dual, geometry), alpha=-step)
+            moved = _add_divergence_(moved, field, self.pace).clamp_(min=0).mul_(data.covered)
+            image, ahead = moved, torch.lerp(image, moved, 2.0)
+        return image
+
+
+class SartTv(_Iterative):
+    """SART over ordered subsets of the views, each sweep followed by total-variation denoising.
+
+    The denoising is `weight` strong without noise, in units of water, and grows with the noise.
+    """
+
+    name = "sart-tv"
+
+    def __init__(self, weight: float = 0.004, iterations: int = 60, subsets: int = 12) -> None:
+        self.weight, self.iterations, self.subsets = positive("weight", weight), iterations, subsets
+
+    def solve(self, data: Measurements) -> Tensor:
+        geometry, count = data.geometry, min(self.subsets, data.geometry.views)
+        sweeps = []
+        # In golden-ratio order each subset is far in angle from the one before.
+        for first in sorted(range(count), key=lambda n: n * (math.sqrt(5) - 1) / 2 % 1):
+            subset = geometry.with_angles(geometry.angles_deg[first::count])
+            lengths = project(data.covered, subset)
+            hits = backproject(torch.ones_like(lengths), subset)
+            sweeps.append(
+                (subset, data.sinogram[:, first::count], 1 / lengths.clamp(min=1), data.covered / hits.clamp(min=0.1))
+            )
+        strength = self.weight + 4 * slice_mean(data.variance).sqrt() / data.width
+        image = data.covered.new_zeros(len(data.water), *geometry.shape)
+        field, ahead = image.new_zeros(2, *image.shape), image
+        for iteration in range(self.iterations):
+            fitted = ahead.clone()
+            for subset, measured, per_ray, per_pixel in sweeps:
+                fitted.addcmul_(backproject((measured - project(fitted, subset)) * per_ray, subset), per_pixel)
+            fitted /= strength
+            for _ in range(4):
+                _ascend_(field, _add_divergence_(fitted.clone(), field, 1), 0.24)
+            moved = _add_divergence_(fitted, field, 1).mul_(strength).clamp_(min=0).mul_(data.covered)
+            image, ahead = moved, torch.lerp(image, moved, 1 + min(iteration / (iteration + 3), 0.8))
+        return image

@@ -1,0 +1,44 @@
+"""MONAI transforms that all bundles share, each in array and dictionary form.
+
+A dictionary sample holds `image` (slices, rows, columns, in HU) and `spacing_mm`. Projection adds
+`sinogram` (slices, views, bins) and its `geometry`, and noise adds `photons`.
+"""
+
+from .images import LoadCT, LoadCTd, NeighbourSlices, NeighbourSlicesd, RandPose, RandPosed, SaveCT, SaveCTd
+from .scans import (
+    FBP,
+    FBPd,
+    InterpolateViews,
+    InterpolateViewsd,
+    Project,
+    Projectd,
+    RandPoissonNoise,
+    RandPoissonNoised,
+    RandProtocol,
+    RandProtocold,
+    SparseSample,
+    SparseSampled,
+)
+
+__all__ = [
+    "FBP",
+    "FBPd",
+    "InterpolateViews",
+    "InterpolateViewsd",
+    "LoadCT",
+    "LoadCTd",
+    "NeighbourSlices",
+    "NeighbourSlicesd",
+    "Project",
+    "Projectd",
+    "RandPoissonNoise",
+    "RandPoissonNoised",
+    "RandPose",
+    "RandPosed",
+    "RandProtocol",
+    "RandProtocold",
+    "SaveCT",
+    "SaveCTd",
+    "SparseSample",
+    "SparseSampled",
+]
