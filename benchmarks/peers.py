@@ -13,6 +13,7 @@ from skimage.transform import iradon, radon
 from sparsect import FanBeam, Geometry
 
 Peer = Callable[[Any], Any]
+TORCHTOMO_FAN_LIMIT = 2**26  # pixel-views, above which its sampling grid takes many GB
 
 
 def _each(function: Peer) -> Peer:
@@ -46,6 +47,10 @@ def peers(geometry: Geometry, device: str) -> dict[str, dict[str, Peer]]:
         "backproject": {"ASTRA": _each(operator.BP), "torchtomo": lambda batch: tomo.backproject(batch[:, None])},
         "fbp": {"torchtomo": lambda batch: tomo.fbp(batch[:, None])},
     }
+    if isinstance(geometry, FanBeam) and geometry.views * size**2 > TORCHTOMO_FAN_LIMIT and not gpu:
+        return {name: {"ASTRA": found[name]["ASTRA"]} for name in ("project", "backproject")} | {
+            "fbp": {"ASTRA (backprojection alone)": found["backproject"]["ASTRA"]}
+        }
     if not isinstance(geometry, FanBeam):
         options = {
             "angles": angles,

@@ -1,5 +1,7 @@
 """The lightweight autoencoder L-AE, and the discriminator that shares its encoder."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -30,7 +32,7 @@ class InvertedResidual(nn.Module):
 
 def _group(inputs: int, outputs: list[int], stride: int = 1, expansion: int = 6) -> nn.Sequential:
     """`stride` and `expansion` hold for the first block; the others have 1 and 6."""
-    rest = (InvertedResidual(*pair) for pair in zip(outputs, outputs[1:], strict=False))
+    rest = (InvertedResidual(*pair) for pair in pairwise(outputs))
     return nn.Sequential(InvertedResidual(inputs, outputs[0], stride, expansion), *rest)
 
 

@@ -13,7 +13,7 @@ def total_variation(images: Tensor) -> Tensor:
 
 
 class AdversarialLoss(nn.Module):
-    """MSE + `adversarial_weight` × (1 − D(output)) + `tv_weight` × TV(output). A weight of 0 drops the discriminator."""
+    """MSE + `adversarial_weight` × (1 − D(output)) + `tv_weight` × TV(output). At 0 there is no discriminator."""
 
     def __init__(self, adversarial_weight: float = 1e-3, tv_weight: float = 2e-8) -> None:
         super().__init__()

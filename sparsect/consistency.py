@@ -103,5 +103,5 @@ def _bulk(sinogram: Tensor, geometry: Geometry) -> Tensor:
         level = image.clamp(min=0).square().sum() / (image.clamp(min=0).sum() + TINY)
         for _ in range(3):
             level = image[image >= level / 2].median() if level > 0 else level
-        levels.append(level if level > 0 else torch.ones_like(level))
+        levels.append(level + 1e-4 * image.abs().max() + 1e-12)  # an empty slice has no main material
     return torch.stack(levels)[:, None, None]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 # Windows on the ramp, as functions of the frequency in cycles per bin.
-WINDOWS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+WINDOWS: dict[str, Callable[[Any], Any]] = {
     "ramp": np.ones_like,
     "shepp-logan": np.sinc,
     "cosine": lambda frequency: np.cos(math.pi * frequency),

@@ -41,8 +41,8 @@ def score(image: Tensor, truth: Tensor) -> dict[str, Tensor]:
     low, high = SCORED_HU
     pairs = [((hu.clamp(low, high) - low) / (high - low) * inside)[:, None, None] for hu in (image, truth)]
     maps = [
-        structural_similarity_index_measure(*pair, data_range=1.0, return_full_image=True)[1]
-        for pair in zip(*pairs, strict=True)
+        structural_similarity_index_measure(a, b, data_range=1.0, return_full_image=True)[1]
+        for a, b in zip(*pairs, strict=True)
     ]
     scores = {
         "psnr": psnr(image, truth),

@@ -54,8 +54,8 @@ def _kernels(device: torch.device) -> ModuleType:
 
 
 def _joseph(values: Tensor, geometry: Geometry, to_image: bool) -> Tensor:
-    # Rays much further apart than pixels would skip some, so a wide bin is the mean of several rays.
-    parts = max(1, min(math.ceil(geometry.axis_bin_mm / min(geometry.spacing_mm) - 0.5), MAX_SIDE // geometry.bins))
+    # Rays further apart than pixels would skip some, so a wide bin is the mean of several rays.
+    parts = max(1, min(math.ceil(geometry.axis_bin_mm / min(geometry.spacing_mm) - 0.15), MAX_SIDE // geometry.bins))
     kernels = _kernels(values.device)
     if parts == 1:
         return (kernels.smear if to_image else kernels.trace)(values, plan_for(geometry))
@@ -90,7 +90,9 @@ def _fbp(values: Tensor, geometry: Geometry, window: str, to_image: bool) -> Ten
     kernels = _kernels(values.device)
     if not to_image:
         return filter_views(kernels.trace(values, plan), response).narrow(-1, padding[0], geometry.bins) * weights
-    filtered = values.new_empty(len(values), geometry.views, plan.geometry.bins)
+    shape = len(values), geometry.views, plan.geometry.bins
+    # NumPy asks for huge pages, which spares a long volume most of its page faults.
+    filtered = values.new_empty(shape) if values.is_cuda else torch.from_numpy(np.empty(shape, values.numpy().dtype))
     step = len(values) if values.is_cuda else max(1, CACHED_RAYS // filtered[0].numel())
     for views, target in zip(values.split(step), filtered.split(step), strict=True):
         target.copy_(filter_views(pad(views * weights, padding) if any(padding) else views * weights, response))

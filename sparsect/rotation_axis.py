@@ -31,7 +31,8 @@ def _disagreement(views: Slices, geometry: Geometry, centre_bin: float) -> float
         return np.inf
     where = [place[seen], np.broadcast_to(mirrored, seen.shape)[seen]]
     ours, theirs = views[order[chosen]][seen], map_coordinates(views[np.r_[order[-1], order, order[0]]], where, order=1)
-    return float(np.square(ours - theirs).mean() / (ours.var() + theirs.var() + 0.05 * views.var() + 1e-30))
+    floor = 1e-3 * views.var()  # keeps air from being a perfect match for air
+    return float((np.square(ours - theirs).mean() + floor) / (ours.var() + theirs.var() + floor))
 
 
 def _best_match(views: Slices, geometry: Geometry) -> tuple[float, float]:

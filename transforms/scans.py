@@ -102,7 +102,7 @@ class SparseSample(Transform):
     def __init__(self, views: int = 45) -> None:
         self.views = views
 
-    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
+    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
         kept = spread_views(geometry.angles_deg, self.views)
         return sinogram[..., kept, :], geometry.with_angles(geometry.angles_deg[kept])
 
@@ -113,7 +113,7 @@ class InterpolateViews(Transform):
     def __init__(self, views: int = 180, arc_deg: float = 180) -> None:
         self.angles_deg = np.arange(views) * arc_deg / views
 
-    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
+    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
         return interpolate_views(sinogram, geometry, self.angles_deg), geometry.with_angles(self.angles_deg)
 
 
@@ -163,7 +163,7 @@ class FBP(Transform):
     def __init__(self, filter: str = "ramp") -> None:
         self.filter = filter
 
-    def __call__(self, sinogram: Tensor, geometry: Geometry) -> Tensor:
+    def __call__(self, sinogram: Tensor, geometry: Geometry) -> Tensor:  # type: ignore[override]
         return to_hu(fbp(sinogram, geometry, self.filter))
 
 

@@ -25,7 +25,7 @@ for command in demo.demo, simulate.simulate, reconstruct.reconstruct:
 def main() -> None:
     notes = logging.getLogger("sparsect")
     notes.setLevel(logging.INFO)
-    notes.addHandler(logging.StreamHandler(sys.stdout))
+    notes.handlers = [logging.StreamHandler(sys.stdout)]
     # As an exception, a kill unwinds the writers, which then remove their drafts.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -113,9 +113,8 @@ class Run:
             self.progress["epochs"][name] = state.epoch
             self.progress["states"] = {part: item.state_dict() for part, item in trainer.stateful.items()}
             write_checkpoint(self.folder / "last.pt", self.network.checkpoint()._replace(training=self.progress), True)
-            say(
-                f"{name} epoch {state.epoch}/{state.max_epochs}, {time.monotonic() - started:.0f} s: {self.evaluator.summary()}"
-            )
+            seconds = time.monotonic() - started
+            say(f"{name} epoch {state.epoch}/{state.max_epochs}, {seconds:.0f} s: {self.evaluator.summary()}")
 
         trainer.add_event_handler(Events.ITERATION_COMPLETED, finish_step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, finish_epoch)

@@ -105,7 +105,8 @@ class Split:
 
     def announce(self) -> None:
         counts = (
-            f"{part} {len({self.patients[entry] for entry in entries})} patients, {sum(entry.slices for entry in entries)} slices"
+            f"{part} {len({self.patients[entry] for entry in entries})} patients, "
+            f"{sum(entry.slices for entry in entries)} slices"
             for part, entries in self.parts.items()
         )
         say(f"Split by {self.rule}: {'; '.join(counts)}.")

@@ -15,6 +15,8 @@ from .dicom_series import Frame, Series, find_series, stored_pixels
 
 log = logging.getLogger(__name__)
 
+PADDING_HU = -1500
+
 
 def _hu(frame: Frame, stored: np.ndarray, dataset: Dataset) -> Slices:
     hu = (stored * frame.slope + frame.intercept).astype(np.float32)
@@ -27,6 +29,8 @@ def _hu(frame: Frame, stored: np.ndarray, dataset: Dataset) -> Slices:
         ends = np.array(words).astype(stored.dtype)
         # A padding value among those of tissue is a mistake in the header.
         hu[(stored >= ends.min()) & (stored <= ends.max()) & ((hu < AIR_HU) | (hu > 3071))] = AIR_HU
+        # Files whose intercept was changed later still hold padding, but no longer at the stated value.
+        hu[hu <= PADDING_HU] = AIR_HU
     return hu
 
 

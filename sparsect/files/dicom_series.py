@@ -134,14 +134,16 @@ def _slices(path: Path) -> Iterator[Series | str]:
             raise ValueError("its orientation is not two perpendicular unit vectors")
         acquisition = str(get("TemporalPositionIndex") or get("AcquisitionNumber") or "")
         yield Series(
-            *(str(dataset.get(name) or "") for name in ("SeriesInstanceUID", "SeriesNumber", "SeriesDescription")),
+            uid=str(dataset.get("SeriesInstanceUID") or ""),
+            number=str(dataset.get("SeriesNumber") or ""),
+            description=str(dataset.get("SeriesDescription") or ""),
             shape=(dataset.Rows, dataset.Columns),
             spacing_mm=(spacing[0], spacing[1]),
             orientation=orientation,
             thickness_mm=abs(float(get("SliceThickness") or 0)) or spacing[0],
             study={name: str(dataset[name].value) for name in STUDY_KEYWORDS if dataset.get(name)},
             frames=[Frame(str(path), number, position, *rescale, acquisition)],
-        )  # type: ignore[misc]
+        )
 
 
 def _same_grid(one: Series, other: Series) -> bool:

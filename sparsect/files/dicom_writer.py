@@ -42,7 +42,8 @@ def _copy_identity(dataset: Dataset, volume: Volume, source: Path, series: str |
 
 
 def _series_header(volume: Volume) -> Dataset:
-    dataset, now = Dataset(), datetime.now()
+    dataset: Any = Dataset()  # its stubs do not know that `update` takes keywords
+    now = datetime.now()
     dataset.update(dict.fromkeys((*IDENTITY, "KVP", "AcquisitionNumber"), ""))
     dataset.update(
         {

@@ -32,8 +32,10 @@ def _axis_order(shape: tuple[int, ...], steps: Any) -> list[int]:
     """The array axes that hold (columns, rows, slices)."""
     lengths = np.linalg.norm(steps, axis=0)
     alignment = np.abs(steps) / lengths
-    resliced = shape[2] > 1 and (not np.isclose(lengths[0], lengths[1]) or np.isclose(lengths[1], lengths[2]))
-    across = int(alignment[2].argmax()) if resliced else 2
+    axial = int(alignment[2].argmax())
+    # Slices are axial, unless the file is a stack of thick slices in another plane.
+    square = np.isclose(*np.delete(lengths, axial))
+    across = axial if shape[2] > 1 and (square or lengths[axial] >= lengths[2]) else 2
     return [*sorted({0, 1, 2} - {across}), across]
 
 

@@ -78,7 +78,7 @@ def open_scan_file(path: Path) -> tuple[LazyStack, dict[str, Any]]:
     with reading(path, "a scan file (.npz)"):
         archive = zipfile.ZipFile(path)
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        settings = {}
+        settings: dict[str, Any] = {}
         for name, member in members.items():
             if name not in KEYS:
                 raise InputError(f"{path}: {unknown_name('key', name, KEYS)}")

@@ -20,11 +20,19 @@ ONE = tl.constexpr(tables.ONE)
 ATAN_SERIES = tl.constexpr(tables.ATAN_SERIES)
 ATAN_TERMS = tl.constexpr(len(tables.ATAN_SERIES))
 SUMS_PER_PROGRAM = 2048
-MAX_SLOTS = 16
+MAX_SLOTS, MAX_BLOCK = 16, 256
 
 
 @triton.jit
-def _locate(row: Any, column: Any, cos: Any, sin: Any, frame: Any, FAN: tl.constexpr, ARC: tl.constexpr) -> Any:
+def _locate(
+    row: tl.tensor,
+    column: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    frame: tl.tuple,
+    FAN: tl.constexpr,
+    ARC: tl.constexpr,
+) -> tl.tuple:
     """Where pixels land on the detector, FBP's weight for them, and the bins they move per unit of length."""
     rows, columns, pixel_height, pixel_width, centre_bin, source, radius = frame
     x, y = (column - (columns - 1) * 0.5) * pixel_width, ((rows - 1) * 0.5 - row) * pixel_height
@@ -52,18 +60,18 @@ def _locate(row: Any, column: Any, cos: Any, sin: Any, frame: Any, FAN: tl.const
 
 @triton.jit
 def trace_kernel(
-    images: Any,
-    sinograms: Any,
-    steeps: Any,
-    starts: Any,
-    slopes: Any,
-    lengths_mm: Any,
-    directions: Any,
-    frame: Any,
-    slices: Any,
-    views: Any,
-    bins: Any,
-    reach: Any,
+    images: tl.tensor,
+    sinograms: tl.tensor,
+    steeps: tl.tensor,
+    starts: tl.tensor,
+    slopes: tl.tensor,
+    lengths_mm: tl.tensor,
+    directions: tl.tensor,
+    frame: tl.tuple,
+    slices: tl.tensor,
+    views: tl.tensor,
+    bins: tl.tensor,
+    reach: tl.tensor,
     JOSEPH: tl.constexpr,
     FAN: tl.constexpr,
     ARC: tl.constexpr,
@@ -98,16 +106,16 @@ def trace_kernel(
 
 @triton.jit
 def smear_kernel(
-    sinograms: Any,
-    images: Any,
-    offsets: Any,
-    lengths_mm: Any,
-    directions: Any,
-    frame: Any,
-    slices: Any,
-    views: Any,
-    bins: Any,
-    reach: Any,
+    sinograms: tl.tensor,
+    images: tl.tensor,
+    offsets: tl.tensor,
+    lengths_mm: tl.tensor,
+    directions: tl.tensor,
+    frame: tl.tuple,
+    slices: tl.tensor,
+    views: tl.tensor,
+    bins: tl.tensor,
+    reach: tl.tensor,
     JOSEPH: tl.constexpr,
     FAN: tl.constexpr,
     ARC: tl.constexpr,
@@ -167,7 +175,7 @@ def launch_arguments(values: Tensor, result: Tensor, plan: Plan, to_image: bool)
         plan.joseph,
         plan.frame.source > 0,
         plan.arc,
-        min(SUMS_PER_PROGRAM // slots, 256),
+        min(SUMS_PER_PROGRAM // slots, MAX_BLOCK),
         slots,
     )
 

@@ -20,7 +20,8 @@ _parallel_for.argtypes = [ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, _Callb
 
 def run_tasks(work: Callable[..., None], tasks: Iterable[tuple[Any, ...]], threads: int) -> None:
     """Call `work(*task)` for each task. Only work that releases the GIL gains from the threads."""
-    waiting, faults = iter(list(tasks)), []
+    waiting = iter(list(tasks))
+    faults: list[BaseException] = []
     finished: list[int] = []
 
     def drain(begin: int, end: int, _: object) -> None:

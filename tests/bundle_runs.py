@@ -1,0 +1,39 @@
+"""Running a bundle in this process, on the smallest budget."""
+
+import monai.bundle
+import pytest
+
+from sparsect_bundles.methods import packaged_bundle
+
+TINY = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "image_sizes": [64], "val_slices": 1}
+PER_BUNDLE = {
+    "lsaae": {"patch": 32, "val_protocols": ["sparse45"]},
+    "ddoct": {"train#loss#perceptual": 0, "pretrain_image#trainer#max_epochs": 1, "network_def#sinogram_blocks": 1},
+    "cascade": {"network_def#widths": [8, 8], "network_def#stages": 2, "val_protocols": ["sparse12"]},
+}
+
+
+def run(bundle, run_id, *configs, **overrides):
+    files = [str(packaged_bundle(bundle) / "configs" / f"{name}.json") for name in configs]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.excepthook", lambda *_: None)
+        try:
+            monai.bundle.run(
+                run_id,
+                config_file=files,
+                **{key: str(value) if hasattr(value, "exists") else value for key, value in overrides.items()},
+            )
+        except RuntimeError as wrapped:
+            while wrapped.__cause__:
+                wrapped = wrapped.__cause__
+            raise wrapped from None
+
+
+def train(bundle, dataset, output, *overlays, **overrides):
+    run(
+        bundle,
+        "training",
+        "train",
+        *overlays,
+        **{"dataset_dir": dataset, "output_dir": output, **TINY, **PER_BUNDLE[bundle], **overrides},
+    )
