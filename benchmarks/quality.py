@@ -32,7 +32,7 @@ for protocol in options.protocols:
         mean = {metric: torch.cat([each[metric] for each in scores]).mean() for metric in scores[0]}
         coverage = f"{torch.cat(covered).float().mean():.1%}" if covered else ""
         print(
-            f"| `{protocol}` | {name} | {mean['psnr']:.2f} | {mean['ssim']:.3f} | {mean['vif']:.3f} | {mean['rmse']:.1f} "
-            f"| {mean['soft_psnr']:.2f} | {mean['soft_bias']:+.1f} | {coverage} |",
+            f"| `{protocol}` | {name} | {mean['psnr']:.2f} | {mean['ssim']:.3f} | {mean['vif']:.3f} "
+            f"| {mean['rmse']:.1f} | {mean['soft_psnr']:.2f} | {mean['soft_bias']:+.1f} | {coverage} |",
             flush=True,
         )

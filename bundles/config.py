@@ -60,11 +60,15 @@ def check_keys(config: dict[str, Any], method: str) -> None:
                     raise unknown_name(f"setting of {target.__name__}", key, parameters.keys() - {"self"})
 
 
+def input_fault(fault: BaseException | None) -> InputError | None:
+    """The user's mistake behind the errors that MONAI wraps around it, if it was one."""
+    while fault and not isinstance(fault, InputError):
+        fault = fault.__cause__
+    return fault if isinstance(fault, InputError) else None
+
+
 def _report_in_one_line(kind: type[BaseException], fault: BaseException, trace: Any) -> None:
-    cause: BaseException | None = fault
-    while cause and not isinstance(cause, InputError):
-        cause = cause.__cause__
-    if cause:
+    if cause := input_fault(fault):
         print(f"Error: {cause}", file=sys.stderr)
     else:
         sys.__excepthook__(kind, fault, trace)

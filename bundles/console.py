@@ -1,5 +1,6 @@
 """Messages and progress bars. Text from files is never read as markup."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -24,4 +25,5 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), flush=True)
+    if os.environ.get("RANK", "0") == "0":
+        print(printable(message), flush=True)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,13 +15,15 @@ import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.errors import unknown_name
 from sparsect.files.checkpoint import read_checkpoint
-from sparsect.files.faults import PathName
+from sparsect.files.faults import PathName, existing, reading
 from sparsect.files.images import volume_writer
 from sparsect.reconstruction import default_device
+from sparsect.simulation import get_protocol
 
 BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
 DEFAULT_METHOD = "cascade"
+DEFAULT_PROTOCOLS = {"cascade": "sparse45", "lsaae": "sparse45", "ddoct": "lowdose240"}
 
 
 def packaged_bundle(method: str) -> Path:
@@ -30,9 +33,27 @@ def packaged_bundle(method: str) -> Path:
     return Path(spec.origin).parent
 
 
-def load_method(method: str | None = None, weights: PathName | None = None, **settings: Any) -> Method:
+def import_beside(overlay: PathName) -> None:
+    """Let an overlay name classes from the modules in its folder or the working directory."""
+    sys.path.extend({str(Path(overlay).resolve().parent), str(Path.cwd())} - set(sys.path))
+
+
+def _network_class(config: Path) -> Any:
+    """Reading the name from the config spares reconstruction the seconds that importing MONAI takes."""
+    with reading(config, "a config with a network_def"):
+        content = json.loads(config.read_text("utf-8-sig"))
+        target = content.get("network_def#_target_") or content["network_def"]["_target_"]
+    if not (kind := locate(target)):
+        raise InputError(f"{config} names {target}, which cannot be imported.")
+    return kind
+
+
+def load_method(
+    method: str | None = None, weights: PathName | None = None, overlay: PathName | None = None, **settings: Any
+) -> Method:
     """A method by name. Weights name their own method, and with neither it is the cascade.
 
+    A network of your own also needs its `overlay`, since a checkpoint cannot name code.
     `settings` go to a classical method: `filter` for fbp, and `weight` and `iterations` for the others.
     """
     name = method or (read_checkpoint(weights).method if weights else DEFAULT_METHOD)
@@ -43,14 +64,23 @@ def load_method(method: str | None = None, weights: PathName | None = None, **se
         for setting in settings.keys() - inspect.signature(classical).parameters.keys():
             raise InputError(f"{name} has no {setting} to set.")
         return classical(**settings)
-    if name not in BUNDLES:
-        raise unknown_name("method", name, [*BUNDLES, *CLASSICAL])
     if settings:
         raise InputError(f"{name} takes its settings from its weights, and has no {', '.join(settings)}.")
-    # Reading the class name from the config spares reconstruction the seconds that importing MONAI takes.
+    if overlay and weights:
+        import_beside(overlay)
+        if (kind := _network_class(existing(overlay))).name == name:
+            return kind.load(weights).for_inference()
+    if name not in BUNDLES:
+        if not method:
+            raise InputError(f"{weights} is for the network {name!r}; give the overlay that names its class.")
+        raise unknown_name("method", name, [*BUNDLES, *CLASSICAL])
     root = packaged_bundle(name)
-    kind: Any = locate(json.loads((root / "configs/inference.json").read_text())["network_def"]["_target_"])
-    return kind.load(weights or root / "models/model.pt").for_inference()
+    return _network_class(root / "configs/inference.json").load(weights or root / "models/model.pt").for_inference()
+
+
+def projected(volume: Volume, method: Method) -> Scan:
+    """A low-dose image as the scan that `method` restores. It has its noise already, so none is added."""
+    return sparsect.simulate(volume, replace(get_protocol(method.restores_protocol), photons=None))
 
 
 def prepare(

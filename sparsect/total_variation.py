@@ -1,6 +1,7 @@
 """The two classical baselines, both regularised by total variation."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from .method import Images, Method, Slab
 from .noise import slice_mean
 from .operators import backproject, project
 
+PACE = 0.02  # the primal step, in units of water
 CACHED_SLICES = 8  # solved together: enough to share the projector's work, few enough to stay in cache
 
 
@@ -46,35 +48,39 @@ class _Iterative(Method):
 
 
 class Tv(_Iterative):
-    """Minimises ½ ‖A x − y‖² / Σ + weight × TV(x) over x ≥ 0, by preconditioned primal-dual steps.
+    """Minimises ½ ‖A x − y‖² / Σ + λ TV(x) over x ≥ 0, by preconditioned primal-dual steps.
 
-    x is in units of water and Σ is each ray's variance, so one `weight` serves any scale and dose.
+    x is in units of water and Σ is each ray's variance, and λ follows the views and the noise; `weight` multiplies it.
+    Fewer views need more iterations: 80 to 400, unless `iterations` is given.
     """
 
     name = "tv"
 
-    def __init__(self, weight: float = 15.0, iterations: int = 200, pace: float = 0.02) -> None:
-        self.weight, self.iterations, self.pace = positive("weight", weight), iterations, pace
+    def __init__(self, weight: float = 1.0, iterations: int | None = None) -> None:
+        self.weight, self.iterations = positive("weight", weight), iterations
 
     def solve(self, data: Measurements) -> Tensor:
-        geometry, step = data.geometry, self.pace / self.weight
+        # Fitted on validation patients. Scaling Σ is the same as scaling λ, and keeps the steps alike for all slices.
+        strength = 18.5 * math.sqrt(data.directions / data.width) * slice_mean(data.variance).clamp(min=0.05) ** -0.28
+        data = replace(data, variance=data.variance * (self.weight * strength))
+        geometry = data.geometry
         covered = data.covered.expand(len(data.water), -1, -1)
-        precondition = data.preconditioner(step * covered)
+        precondition = data.preconditioner(PACE * covered)
         # The largest eigenvalue of the preconditioned system bounds the dual step.
         probe = torch.randn(data.sinogram.shape[1:], generator=torch.Generator().manual_seed(0)).to(covered)
         probe = probe.expand_as(data.sinogram)
         for _ in range(12):
-            rays = project(backproject(probe, geometry) * covered, geometry) * step + data.variance * probe
+            rays = project(backproject(probe, geometry) * covered, geometry) * PACE + data.variance * probe
             shaped = precondition(rays)
             largest = slice_mean(rays * shaped) / (slice_mean(rays * probe) + TINY)
             probe = shaped / (largest + TINY)
-        image = data.correction(torch.zeros_like(covered), 0.05 * covered, 4).clamp_(min=0)
+        image = data.correction(torch.zeros_like(covered), 0.3 * covered, 4).clamp_(min=0)
         ahead, dual, field = image, torch.zeros_like(data.sinogram), image.new_zeros(2, *image.shape)
-        for _ in range(self.iterations):
+        for _ in range(self.iterations or min(max(round(9 * data.width / data.directions), 80), 400)):
             dual += precondition(project(ahead, geometry) - data.sinogram - data.variance * dual) * (0.6 / largest)
-            _ascend_(field, ahead, 0.5 / 8 / self.pace)
-            moved = torch.add(image, backproject(dual, geometry), alpha=-step)
-            moved = _add_divergence_(moved, field, self.pace).clamp_(min=0).mul_(data.covered)
+            _ascend_(field, ahead, 0.5 / 8 / PACE)
+            moved = torch.add(image, backproject(dual, geometry), alpha=-PACE)
+            moved = _add_divergence_(moved, field, PACE).clamp_(min=0).mul_(data.covered)
             image, ahead = moved, torch.lerp(image, moved, 2.0)
         return image
 
@@ -82,12 +88,12 @@ class Tv(_Iterative):
 class SartTv(_Iterative):
     """SART over ordered subsets of the views, each sweep followed by total-variation denoising.
 
-    The denoising is `weight` strong without noise, in units of water, and grows with the noise.
+    The denoising grows with the noise, and `weight` multiplies it.
     """
 
     name = "sart-tv"
 
-    def __init__(self, weight: float = 0.004, iterations: int = 60, subsets: int = 12) -> None:
+    def __init__(self, weight: float = 1.0, iterations: int = 60, subsets: int = 12) -> None:
         self.weight, self.iterations, self.subsets = positive("weight", weight), iterations, subsets
 
     def solve(self, data: Measurements) -> Tensor:
@@ -101,7 +107,8 @@ class SartTv(_Iterative):
             sweeps.append(
                 (subset, data.sinogram[:, first::count], 1 / lengths.clamp(min=1), data.covered / hits.clamp(min=0.1))
             )
-        strength = self.weight + 4 * slice_mean(data.variance).sqrt() / data.width
+        sparsity = min(1, 0.088 * data.width / data.directions) ** 0.7
+        strength = self.weight * sparsity * (0.0035 + 3 * slice_mean(data.variance).sqrt() / data.width)
         image = data.covered.new_zeros(len(data.water), *geometry.shape)
         field, ahead = image.new_zeros(2, *image.shape), image
         for iteration in range(self.iterations):

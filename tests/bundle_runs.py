@@ -8,7 +8,7 @@ from sparsect_bundles.methods import packaged_bundle
 TINY = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "image_sizes": [64], "val_slices": 1}
 PER_BUNDLE = {
     "lsaae": {"patch": 32, "val_protocols": ["sparse45"]},
-    "ddoct": {"train#loss#perceptual": 0, "pretrain_image#trainer#max_epochs": 1, "network_def#sinogram_blocks": 1},
+    "ddoct": {"pretrain_image#trainer#max_epochs": 1, "network_def#sinogram_blocks": 1},
     "cascade": {"network_def#widths": [8, 8], "network_def#stages": 2, "val_protocols": ["sparse12"]},
 }
 
@@ -30,6 +30,8 @@ def run(bundle, run_id, *configs, **overrides):
 
 
 def train(bundle, dataset, output, *overlays, **overrides):
+    if bundle == "ddoct" and "perceptual_source" not in overrides:
+        overrides["train#loss#perceptual"] = 0
     run(
         bundle,
         "training",

@@ -55,3 +55,27 @@ def cli(monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture(scope="session")
+def resnet_folder(tmp_path_factory):
+    """A ResNet-18 with random weights, so that no test needs a download."""
+    from monai.networks.nets import resnet18
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("resnet")
+    shape = {
+        "spatial_dims": 2,
+        "n_input_channels": 3,
+        "conv1_t_stride": 2,
+        "bias_downsample": False,
+        "num_classes": 1000,
+    }
+    save_file(resnet18(shortcut_type="B", **shape).state_dict(), folder / "model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tracking(tmp_path_factory):
+    """One MLflow database for many runs, since making one takes seconds."""
+    return {"session#tracking_dir": tmp_path_factory.mktemp("tracking")}

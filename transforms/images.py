@@ -76,7 +76,11 @@ class NeighbourSlicesd(Keyed):
 
 
 class RandPose(RandomizableTransform):
-    """Fits images to a square whose side is one of `sizes`, flipped at random. With `prob` it also turns and zooms."""
+    """Fits images to a square whose side is one of `sizes`, flipped at random. With `prob` it also turns and zooms.
+
+    With probability `miniature`, the dictionary form makes the object up to ten times smaller in mm. Thin
+    objects, as in micro-CT, have about as much noise in air as behind them.
+    """
 
     def __init__(
         self,
@@ -85,13 +89,16 @@ class RandPose(RandomizableTransform):
         turn_deg: float = 20,
         zoom: float = 1.2,
         transpose: bool = False,
+        miniature: float = 0.0,
     ) -> None:
         super().__init__(prob)
+        self.miniature = miniature
         self.sizes, self.turn_deg, self.zoom, self.transpose = sizes, turn_deg, zoom, transpose
 
     def randomize(self, data: Any = None) -> None:
         super().randomize(None)
         self._size = int(self.R.choice(self.sizes))
+        self.scale = self.R.uniform(0.1, 0.6) if self.R.rand() < self.miniature else 1.0
         self._flips = [axis for axis in (0, 1, 2) if self.R.rand() < 0.5]
         self._swap = self.transpose and self.R.rand() < 0.25
         self._turn, self._zoom = math.radians(self.turn_deg) * self.R.uniform(-1, 1), self.zoom ** self.R.uniform(-1, 1)
@@ -126,4 +133,4 @@ class RandPosed(RandomKeyed):
     def apply(self, key: Hashable, sample: Sample) -> Sample:
         posed = self.transform(sample[key], sample["spacing_mm"], randomize=False)
         width_mm = max(side * mm for side, mm in zip(sample[key].shape[-2:], sample["spacing_mm"], strict=True))
-        return {key: posed, "spacing_mm": (width_mm / posed.shape[-1],) * 2}
+        return {key: posed, "spacing_mm": (self.transform.scale * width_mm / posed.shape[-1],) * 2}

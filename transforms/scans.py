@@ -59,8 +59,8 @@ class RandProtocol(Randomizable, Transform):
         protocols: Sequence[Any] = ("sparse45",),
         free: float = 0.0,
         views: Sequence[int] = (10, 360),
-        photons: Sequence[float] = (2e4, 1e7),
-        noisy: float = 0.45,
+        photons: Sequence[float] = (2e3, 5e6),
+        noisy: float = 0.55,
         fan: float = 0.45,
     ) -> None:
         self.protocols = [get_protocol(protocol) for protocol in protocols]

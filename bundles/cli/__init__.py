@@ -9,7 +9,7 @@ import typer
 from sparsect.errors import InputError
 
 from ..console import printable
-from . import demo, reconstruct, simulate
+from . import ablate, compare, demo, reconstruct, serve, simulate
 
 app = typer.Typer(
     help="CT reconstruction from few or noisy views. Research software, not a medical device.",
@@ -18,8 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo.demo, simulate.simulate, reconstruct.reconstruct:
+for command in demo.demo, simulate.simulate, reconstruct.reconstruct, compare.compare, ablate.ablate:
     app.command()(command)
+app.add_typer(serve.app, name="serve")
 
 
 def main() -> None:

@@ -1,4 +1,3 @@
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +15,7 @@ def demo(output: Annotated[Path, Option(help="The folder for the picture.")] = P
     import torch
     from pydicom.data import get_testdata_file
 
-    from sparsect.files.atomic import staged
+    from sparsect.files.atomic import free_name, staged
     from sparsect.metrics import score
     from sparsect.simulation import benchmark_truth
 
@@ -35,8 +34,7 @@ def demo(output: Annotated[Path, Option(help="The folder for the picture.")] = P
             )
             panels[f"{method}, 45 views: {scores['psnr']:.1f} dB"] = image[0]
             advance(1)
-    names = (output / f"demo{f'-{number}' if number > 1 else ''}.png" for number in count(1))
-    picture = next(name for name in names if not name.exists())
+    picture = free_name(output / "demo.png")
     with staged(picture) as draft:
         side_by_side(panels, (-600, 900)).savefig(draft)
     for line in (*lines, f"Picture: {picture}"):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ import sparsect
 from sparsect.errors import InputError
 
 from ..console import progress_bar, say
-from .options import METHOD_HELP, Overwrite, Series
+from .options import METHOD_HELP, Overlay, Overwrite, Series
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -29,6 +28,7 @@ def reconstruct(
     output: Annotated[Path, Argument(help="A .nii or .nii.gz file; any other name is a new DICOM folder.")],
     method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
     weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
+    overlay: Overlay = None,
     views: Annotated[int | None, Option(help="Keep this many evenly spread views.")] = None,
     mu_water: Annotated[float | None, Option(help="Attenuation of water per mm, which gives HU.")] = None,
     uncertainty: Annotated[Path | None, Option(help="Also write each pixel's estimated error here.")] = None,
@@ -53,11 +53,10 @@ def reconstruct(
 ) -> None:
     """Reconstruct a scan. With --method ddoct, SCAN may also be a low-dose image series."""
     from sparsect.files.scans import is_scan
-    from sparsect.simulation import get_protocol
 
-    from ..methods import load_method, prepare, reconstruct_to
+    from ..methods import load_method, prepare, projected, reconstruct_to
 
-    chosen = load_method(method, weights, **_given(filter=filter, weight=tv_weight, iterations=iterations))
+    chosen = load_method(method, weights, overlay, **_given(filter=filter, weight=tv_weight, iterations=iterations))
     options = _given(
         mu_water=mu_water,
         arc_deg=arc,
@@ -75,8 +74,7 @@ def reconstruct(
     if chosen.restores_protocol and not is_scan(scan):
         if options:
             raise InputError(f"{scan} is an image, to which {', '.join(options)} does not apply.")
-        protocol = replace(get_protocol(chosen.restores_protocol), photons=None)
-        measured = sparsect.simulate(sparsect.read_volume(scan, series), protocol)
+        measured = projected(sparsect.read_volume(scan, series), chosen)
     else:
         measured = sparsect.read_scan(scan, **options)
     job = prepare(measured if views is None else measured.with_views(views), chosen, slab_size=slab_size)

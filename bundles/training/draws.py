@@ -10,10 +10,16 @@ from .split import Split
 
 
 class SlabDraws(Dataset[dict[str, Any]]):
-    """Sample n is up to `slices` consecutive training slices, around one drawn evenly from all of them."""
+    """Sample n is up to `slices` consecutive training slices, around one drawn evenly from all of them.
 
-    def __init__(self, split: Split, transform: Callable[..., Any], slices: int = 1, seed: int = 0) -> None:
+    With probability `alone` it is that one slice.
+    """
+
+    def __init__(
+        self, split: Split, transform: Callable[..., Any], slices: int = 1, seed: int = 0, alone: float = 0.0
+    ) -> None:
         self.split, self.transform, self.slices, self.seed = split, transform, slices, seed
+        self.alone = alone
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         random, entries = np.random.default_rng([self.seed, number]), self.split.entries("train")
@@ -21,8 +27,9 @@ class SlabDraws(Dataset[dict[str, Any]]):
         entry = entries[random.choice(len(entries), p=sizes / sizes.sum())]
         volume, middle = entry.open(), int(random.integers(entry.slices))
         run = next(run for run in volume.placement.runs() if middle in run)
-        start = max(run.start, min(middle - self.slices // 2, run.stop - self.slices))
-        stop = min(start + self.slices, run.stop)
+        slices = 1 if random.random() < self.alone else self.slices
+        start = max(run.start, min(middle - slices // 2, run.stop - slices))
+        stop = min(start + slices, run.stop)
         sample = {"image": volume.part(start, stop)}
         if entry in self.split.low_dose:
             sample["low_dose"] = self.split.low_dose[entry].open().part(start, stop)

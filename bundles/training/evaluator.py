@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from ignite.engine import Events
 from monai.engines import Evaluator
 
 from sparsect import Network, Reconstruction, Volume, simulate
-from sparsect.metrics import score
-from sparsect.simulation import benchmark_truth, get_protocol
+from sparsect.simulation import get_protocol
 
+from ..scoring import scored_slices
+from .distributed import gather, processes, rank
 from .index import Entry
 from .split import Split
 
@@ -61,25 +61,26 @@ class ScanEvaluator(Evaluator):
         self.method, self.rows, self.pictures = deepcopy(self.network).for_inference(), [], {}
 
     def _iteration(self, engine: Any, batchdata: Case) -> dict[str, Any]:  # type: ignore[override]
+        if (self.state.iteration - 1) % processes() != rank():
+            return {}
         entry, name = batchdata.entry, protocol_name(batchdata.protocol)
         volume = source = _middle(entry.open(), self.slices)
         protocol = get_protocol(batchdata.protocol)
         if entry in self.split.low_dose:
             source, protocol = _middle(self.split.low_dose[entry].open(), self.slices), replace(protocol, photons=None)
-        done = 0
-        for piece in Reconstruction(simulate(source, protocol, benchmark=True), self.method, self.state.device):
-            image = torch.from_numpy(piece.values)
-            truth = benchmark_truth(torch.tensor(volume.stack[done : done + len(image)]), volume.spacing_mm)
-            scores = score(image, truth)
-            for index in range(len(image)):
-                place = {"protocol": name, "volume": self.split.entries(self.part).index(entry), "slice": done + index}
-                self.rows.append(place | {metric: float(values[index]) for metric, values in scores.items()})
-            self.pictures.setdefault("truth", truth[0].clone())
-            self.pictures.setdefault(name, image[0].clone())
-            done += len(image)
+        job = Reconstruction(simulate(source, protocol, benchmark=True), self.method, self.state.device)
+        place = {"protocol": name, "volume": self.split.entries(self.part).index(entry)}
+        for number, (image, truth, metrics) in enumerate(scored_slices((piece.values for piece in job), volume, True)):
+            self.rows.append(place | {"slice": number} | metrics)
+            if not place["volume"] and not number:
+                self.pictures |= {"truth": truth.clone(), name: image.clone()}
         return {}
 
     def _summarise(self) -> None:
+        self.pictures = {name: image for pictures in gather(self.pictures) for name, image in pictures.items()}
+        order = [protocol_name(case.protocol) for case in self.data_loader]
+        rows = [row for rows in gather(self.rows) for row in rows]
+        self.rows = sorted(rows, key=lambda row: (order.index(row["protocol"]), row["volume"], row["slice"]))
         metrics = [name for name in self.rows[0] if name not in ("protocol", "volume", "slice")]
         groups = {"": self.rows} | {
             f"{row['protocol']}_": [other for other in self.rows if other["protocol"] == row["protocol"]]

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,15 @@ from ignite.engine import Events
 
 from sparsect import Network
 from sparsect.errors import InputError, unknown_name
-from sparsect.files.atomic import staged
-from sparsect.files.checkpoint import read_checkpoint, write_checkpoint
+from sparsect.files.atomic import free_name, staged
+from sparsect.files.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 from ..config import resolved_settings
 from ..console import progress_bar, say
 from ..pictures import side_by_side
+from .distributed import gather, rank
 from .evaluator import ScanEvaluator
-from .tracking import Tracker
+from .tracking import SilentTracker, Tracker
 from .trainer import StageTrainer
 
 LOG_EVERY = 25  # steps
@@ -34,6 +34,8 @@ def new_folder(output_dir: str | None, method: str) -> Path:
 
 
 def write_json(path: Path, content: Any) -> None:
+    if rank():
+        return
     with staged(path, overwrite=True) as draft:
         draft.write_text(json.dumps(content, indent=1, default=str))
 
@@ -45,6 +47,7 @@ class Run:
         self,
         network: Network,
         evaluator: ScanEvaluator,
+        experiment: str,
         output_dir: str | None = None,
         seed: int = 0,
         resume: bool = False,
@@ -52,13 +55,19 @@ class Run:
         parent_run: str | None = None,
     ) -> None:
         self.network, self.evaluator, self.seed, self.resume = network, evaluator, seed, str(resume).lower() == "true"
-        self.folder = new_folder(output_dir, network.name)
-        self.tracking_dir, self.parent_run = Path(tracking_dir or self.folder), parent_run
+        self.folder = gather(new_folder(output_dir, network.name))[0]
+        self.experiment, self.tracking_dir, self.parent_run = experiment, Path(tracking_dir or self.folder), parent_run
         self.progress: dict[str, Any] = {"epochs": {}, "steps": 0, "best": -math.inf, "run_id": None, "states": {}}
+
+    def _save(self, name: str, checkpoint: Checkpoint) -> None:
+        if not rank():
+            write_checkpoint(self.folder / name, checkpoint, overwrite=True)
 
     def _tracker(self, name: str) -> Tracker:
         self.folder.mkdir(parents=True, exist_ok=True)
-        tracker = Tracker(self.tracking_dir, self.network.name, name, self.progress["run_id"], self.parent_run)
+        tracker = (SilentTracker if rank() else Tracker)(
+            self.tracking_dir, self.experiment, name, self.progress["run_id"], self.parent_run
+        )
         if not self.progress["run_id"]:
             tracker.settings(resolved_settings() | {"trained_network": self.network.settings})
         return tracker
@@ -71,6 +80,8 @@ class Run:
         self.evaluator.split.entries("train")
         if self.resume and (self.folder / "last.pt").exists():
             saved = read_checkpoint(self.folder / "last.pt")
+            if saved.settings != self.network.settings:
+                raise InputError(f"The run in {self.folder} had other network settings: {saved.settings}.")
             self.network.load_weights(saved, self.folder / "last.pt")
             self.progress = saved.training or self.progress
         elif any(self.folder.glob("*.pt")):
@@ -112,7 +123,7 @@ class Run:
             self._validate(f"{name}-{state.epoch:03}")
             self.progress["epochs"][name] = state.epoch
             self.progress["states"] = {part: item.state_dict() for part, item in trainer.stateful.items()}
-            write_checkpoint(self.folder / "last.pt", self.network.checkpoint()._replace(training=self.progress), True)
+            self._save("last.pt", self.network.checkpoint()._replace(training=self.progress))
             seconds = time.monotonic() - started
             say(f"{name} epoch {state.epoch}/{state.max_epochs}, {seconds:.0f} s: {self.evaluator.summary()}")
 
@@ -132,19 +143,21 @@ class Run:
         psnr = self._score(picture)["psnr"]
         if psnr > self.progress["best"]:
             self.progress["best"] = psnr
-            write_checkpoint(self.folder / "model.pt", self.network.checkpoint(half=True), overwrite=True)
+            self._save("model.pt", self.network.checkpoint(half=True))
 
     def evaluate(self) -> None:
         split, part = self.evaluator.split, self.evaluator.part
         split.announce()
+        if self.resume and (self.folder / "last.pt").exists():
+            # The scores join the MLflow run that trained these weights.
+            self.progress = read_checkpoint(self.folder / "last.pt").training or self.progress
         with (
             self._tracker(f"{self.folder.resolve().name}-{part}") as self.tracker,
             progress_bar("Scoring", self.evaluator.state.epoch_length) as advance,
         ):
             self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: advance(1))
             metrics = self._score(part)
-        names = (self.folder / f"metrics{f'-{number}' if number > 1 else ''}.json" for number in count(1))
-        path = next(name for name in names if not name.exists())
+        path = free_name(self.folder / "metrics.json")
         volumes = [str(entry.path.relative_to(split.root)) for entry in split.entries(part)]
         write_json(path, {"part": part, "metrics": metrics, "volumes": volumes, "slices": self.evaluator.rows})
         say(f"{part}: {self.evaluator.summary()}. All metrics: {path}")

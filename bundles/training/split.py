@@ -16,6 +16,7 @@ PARTS = ("train", "val", "test")
 LIDC_CASE = re.compile(r"LIDC-IDRI-(\d{4})")
 MAYO_TEST_PATIENT = "L506"
 MAYO_CASE = re.compile(r"[CLN]\d{3}")
+PAPER_RULES = {"lidc": "LIDC-IDRI case numbers", "mayo": "case, with L506 for testing"}
 LISTED_SKIPS = 10
 
 
@@ -40,10 +41,18 @@ def _patients(entries: list[Entry]) -> dict[Entry, str]:
 
 
 class Split:
-    """The volumes of each part. `rule` says how they were divided; a patient is never in two parts."""
+    """The volumes of each part. `rule` says how they were divided; a patient is never in two parts.
+
+    Giving `rule` as `lidc` or `mayo` insists on that paper's split.
+    """
 
     def __init__(
-        self, dataset_dir: str | None, seed: int = 0, paired: bool = False, cache_dir: str | None = None
+        self,
+        dataset_dir: str | None,
+        seed: int = 0,
+        paired: bool = False,
+        cache_dir: str | None = None,
+        rule: str | None = None,
     ) -> None:
         if not dataset_dir:
             raise InputError("Name the folder of CT images with --dataset_dir.")
@@ -60,6 +69,10 @@ class Split:
         self.low_dose = pair_doses(entries, self.patients) if paired else {}
         entries = list(self.low_dose) or entries
         homes = self._by_folder(found) if folders else self._by_case({self.patients[entry] for entry in entries})
+        if rule and rule not in PAPER_RULES:
+            raise unknown_name("split rule", rule, PAPER_RULES)
+        if rule and self.rule != PAPER_RULES[rule]:
+            raise InputError(f"{self.root} cannot be split by {PAPER_RULES[rule]}, as the paper's data is.")
         self._hold_out(homes, random.Random(seed), needs_test=not folders and "test" not in homes.values())
         self.parts = {part: [entry for entry in entries if homes[self.patients[entry]] == part] for part in PARTS}
 
@@ -78,9 +91,9 @@ class Split:
             patient: "test" if case <= 100 else "val" if case <= 200 else "train" for patient, case in cases.items()
         }
         if len(paper) == len(patients) and len(set(paper.values())) == len(PARTS):
-            self.rule = "LIDC-IDRI case numbers"
+            self.rule = PAPER_RULES["lidc"]
             return paper
-        self.rule = "L506 for testing" if MAYO_TEST_PATIENT in patients else "a seeded draw of patients"
+        self.rule = PAPER_RULES["mayo"] if MAYO_TEST_PATIENT in patients else "a seeded draw of patients"
         return {patient: "test" if patient == MAYO_TEST_PATIENT else "train" for patient in patients}
 
     @staticmethod

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
@@ -69,3 +70,10 @@ class Tracker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.client.set_terminated(self.run_id, {None: "FINISHED", KeyboardInterrupt: "KILLED"}.get(kind, "FAILED"))  # type: ignore[arg-type]
+
+
+class SilentTracker(Tracker):
+    """For all processes but the first, which alone keeps the record."""
+
+    def __init__(self, *_: object) -> None:
+        self.client, self.uri, self.run_id = Mock(), "", ""

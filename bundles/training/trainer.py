@@ -12,6 +12,7 @@ from sparsect import InputError
 from sparsect.network import has_bfloat16
 
 from .batches import Example, PatchBatches
+from .distributed import average_gradients, processes, share
 
 WARM_UP = 0.02  # of all steps; the learning rate then falls linearly to zero
 
@@ -20,6 +21,7 @@ class StageTrainer(Trainer):
     """`loss(prediction, batch)` returns named terms, which are summed.
 
     If the loss has a `discriminator`, the term of that name trains it instead.
+    With n processes the batch is n times as large, and the learning rate √n times.
     """
 
     def __init__(
@@ -40,7 +42,7 @@ class StageTrainer(Trainer):
         super().__init__(device, max_epochs, train_data_loader, handlers=train_handlers, decollate=False)
         self.network, self.inferer, self.loss, self.optimizer = network, inferer, loss.to(device), optimizer
         self.mixed_precision = mixed_precision and has_bfloat16(self.state.device)
-        self.peak_rates = [group["lr"] for group in optimizer.param_groups]
+        self.peak_rates = [group["lr"] * processes() ** 0.5 for group in optimizer.param_groups]
         self.discriminator: nn.Module | None = getattr(loss, "discriminator", None)
         self.stateful = {"optimizer": optimizer}
         if self.discriminator is not None:
@@ -51,6 +53,9 @@ class StageTrainer(Trainer):
                 "discriminator": self.discriminator,
                 "discriminator_optimizer": self.discriminator_optimizer,
             }
+        for module in network, self.discriminator:
+            if module is not None:
+                share(module)
         self.seed = 0
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
 
@@ -65,6 +70,7 @@ class StageTrainer(Trainer):
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         module.zero_grad()
         loss.backward(inputs=parameters, retain_graph=keep_graph)
+        average_gradients(parameters)
         if not (loss + nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)).isfinite():
             raise InputError(
                 f"The loss is not finite at step {self.state.iteration}, so training stopped. "

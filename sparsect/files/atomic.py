@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +23,12 @@ def check_target(path: PathName, overwrite: bool = False, folder: bool = False) 
     if contents and not overwrite:
         raise InputError(f"{path} already exists; choose another name, or pass --overwrite.")
     return target
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or else the first of name-2, name-3 and so on that is not taken."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(name for name in chain([path], numbered) if not name.exists())
 
 
 @contextmanager

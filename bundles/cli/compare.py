@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sparsect.errors import InputError
+
+from ..console import progress_bar, say
+from .options import PROTOCOL_HELP, Benchmark, Overlay, Overwrite
+
+
+def _labelled(items: list[str] | None) -> dict[str, list[Path]]:
+    paths: dict[str, list[Path]] = {}
+    for item in items or ():
+        label, sign, path = item.partition("=")
+        if not (label and sign and path):
+            raise InputError(f"{item!r} should be LABEL=PATH.")
+        paths.setdefault(label, []).append(Path(path))
+    return paths
+
+
+def compare(
+    inputs: Annotated[list[Path], Argument(help="CT images to simulate scans of, or measured scans.")],
+    output: Annotated[Path, Option(help="The folder for report.html, metrics.csv and metrics.json.")],
+    protocol: Annotated[str, Option(help=PROTOCOL_HELP)] = "sparse45",
+    method: Annotated[
+        list[str] | None, Option(help="Repeatable; the first is the baseline. [fbp, tv, cascade]")
+    ] = None,
+    weights: Annotated[list[str] | None, Option(help="LABEL=CHECKPOINT, repeatable.")] = None,
+    result: Annotated[
+        list[str] | None, Option(help="LABEL=IMAGE from another tool, once per input and in order.")
+    ] = None,
+    overlay: Overlay = None,
+    views: Annotated[int | None, Option(help="Use this many views. A scan is then scored on its others.")] = None,
+    seed: Annotated[int, Option(help="Seed of the noise.")] = 0,
+    benchmark: Benchmark = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score methods side by side, in one self-contained HTML report."""
+    from sparsect.files.atomic import check_target
+
+    from ..methods import load_method
+    from ..report.comparison import open_cases, open_result, run_case
+    from ..report.writing import FILES, summary, write_report
+
+    for name in FILES:
+        check_target(output / name, overwrite)
+    names, checkpoints, results = method or ["fbp", "tv", "cascade"], _labelled(weights), _labelled(result)
+    labels = [*names, *(label for label, paths in checkpoints.items() for _ in paths), *results]
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Each method needs a label of its own, and these are {', '.join(labels)}.")
+    if any(len(paths) != len(inputs) for paths in results.values()):
+        raise InputError(f"Give each --result label {len(inputs)} time(s): once for each input, in their order.")
+    methods = {name: load_method(name) for name in names}
+    methods |= {label: load_method(weights=paths[0], overlay=overlay) for label, paths in checkpoints.items()}
+    cases = open_cases(inputs, protocol, benchmark, views, seed)
+    entrants: list[dict[str, Any]] = []
+    for number, case in enumerate(cases):
+        for chosen in methods.values():
+            chosen.check(case.scan)
+        entrants.append({**methods, **{label: open_result(case, paths[number]) for label, paths in results.items()}})
+    with progress_bar("Comparing", len(labels) * sum(len(case.scan.stack) for case in cases)) as advance:
+        for case, field in zip(cases, entrants, strict=True):
+            run_case(case, field, benchmark, advance)
+    setup = f"Scans of images were simulated under {protocol}" + f" with {views} views" * bool(views)
+    setup += ", by the benchmark's rules." if benchmark else "."
+    write_report(output, cases, setup if any(case.truth for case in cases) else "Measured scans.", overwrite)
+    for row in summary(cases):
+        if "psnr" in row:
+            say(f"{row['case']}: {row['method']} {row['psnr']:.2f} dB, SSIM {row['ssim']:.3f}")
+    say(f"Report: {output / FILES[0]}")

@@ -1,0 +1,1 @@
+"""`sparsect compare`: scores for several methods, and the report that shows them."""

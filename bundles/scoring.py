@@ -1,0 +1,29 @@
+"""Scores a stream of slabs against the images that they should equal."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sparsect import Volume
+from sparsect.metrics import score
+from sparsect.simulation import benchmark_truth
+from sparsect.stack import Slices
+
+
+class Scored(NamedTuple):
+    image: Tensor
+    truth: Tensor
+    metrics: dict[str, float]
+
+
+def scored_slices(slabs: Iterable[Slices], volume: Volume, benchmark: bool) -> Iterator[Scored]:
+    done = 0
+    for slab in slabs:
+        images, truths = torch.tensor(slab), torch.tensor(volume.stack[done : done + len(slab)])
+        truths = benchmark_truth(truths, volume.spacing_mm) if benchmark else truths
+        scores = score(images, truths)
+        for index, pair in enumerate(zip(images, truths, strict=True)):
+            yield Scored(*pair, {name: values[index].item() for name, values in scores.items()})  # type: ignore[call-arg, arg-type, misc]
+        done += len(slab)

@@ -1,0 +1,1 @@
+"""The MONAI Label and MONAI Deploy apps. Each imports only in its own environment."""

@@ -1,0 +1,76 @@
+"""Several processes under `torchrun`. With one process, each function here does nothing."""
+
+import atexit
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.distributed.nn.functional import all_reduce
+
+from sparsect import InputError
+
+
+def join_group() -> torch.device:
+    """Connect to the other processes, and return this one's device."""
+    if "RANK" not in os.environ:
+        raise InputError("multi_gpu.json needs torchrun, which starts the processes.")
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+    return device
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def processes() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's `value`, in order of rank."""
+    values = [value] * processes()
+    if processes() > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def average_gradients(parameters: list[nn.Parameter]) -> None:
+    if processes() > 1:
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        flat = torch.cat([gradient.flatten() for gradient in gradients]) / processes()
+        distributed.all_reduce(flat)
+        for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
+            gradient.copy_(mean.view(gradient.shape))
+
+
+class SharedBatchNorm(nn.BatchNorm2d):
+    """Statistics over all processes' batches. torch's own `SyncBatchNorm` runs on GPUs only."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(features)
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        values = features.float()
+        mean = all_reduce(values.mean((0, 2, 3))) / processes()
+        centred = values - mean[:, None, None]
+        variance = all_reduce(centred.square().mean((0, 2, 3))) / processes()
+        count = values[:, 0].numel() * processes()
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
+        gain = self.weight * (variance + self.eps).rsqrt()
+        return (centred * gain[:, None, None] + self.bias[:, None, None]).to(features.dtype)
+
+
+def share(module: nn.Module) -> None:
+    """Give every process the first one's weights, and batch norm that spans them all."""
+    if processes() > 1:
+        module.load_state_dict(gather({name: value.cpu() for name, value in module.state_dict().items()})[0])
+        for layer in module.modules():
+            if type(layer) is nn.BatchNorm2d:
+                layer.__class__ = SharedBatchNorm
