@@ -11,19 +11,33 @@ STEM_CHANNELS = 32
 DOWNSAMPLING = 16
 
 
+class Depthwise(nn.Conv2d):
+    def __init__(self, channels: int, stride: int) -> None:
+        super().__init__(channels, channels, 3, stride, 1, groups=channels, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.stride == (1, 1) or features.is_cuda or not features.requires_grad:
+            return super().forward(features)
+        # With a stride, a CPU finds this gradient sixty times faster in float32 than in bfloat16.
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(features.float()).to(features.dtype)
+
+
 class InvertedResidual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int = 1, expansion: int = 6) -> None:
         super().__init__()
         hidden = inputs * expansion
         self.body = nn.Sequential(
             *(nn.Conv2d(inputs, hidden, 1, bias=False), nn.BatchNorm2d(hidden), nn.ReLU(inplace=True)),
-            nn.Conv2d(hidden, hidden, 3, stride, 1, groups=hidden, bias=False),
+            Depthwise(hidden, stride),
             *(nn.BatchNorm2d(hidden), nn.ReLU(inplace=True)),
             *(nn.Conv2d(hidden, outputs, 1, bias=False), nn.BatchNorm2d(outputs)),
         )
         self.shortcut: nn.Module | None = None
         if stride == 1:
             self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1, bias=False)
+            # The block starts close to its shortcut, so the network is shallow at first and learns sooner.
+            nn.init.constant_(self.body[-1].weight, 0.1)  # type: ignore[arg-type]
 
     def forward(self, features: Tensor) -> Tensor:
         result = self.body(features)
@@ -96,13 +110,7 @@ class Autoencoder(nn.Module):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        padded = pad_to_multiple(images, DOWNSAMPLING)
-        # The first layer stays in float32: bfloat16 would round away the small errors that are to be removed.
-        with torch.autocast(images.device.type, enabled=False):
-            first = self.stem[0](padded)
-        if torch.is_autocast_enabled(images.device.type):
-            first = first.to(torch.get_autocast_dtype(images.device.type))
-        skips = [self.stem[1:](first)]
+        skips = [self.stem(pad_to_multiple(images, DOWNSAMPLING))]
         for encoder in self.encoders:
             skips.append(encoder(skips[-1]))
         features = skips.pop()

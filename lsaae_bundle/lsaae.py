@@ -19,7 +19,7 @@ from .autoencoder import Autoencoder, flat_stem, volume_stem
 FULL_VIEWS, EXTRA_VIEWS = 180, 6  # the extra ones on each side make the paper's 192 rows
 SINOGRAM_BINS = 512  # this length of water is a sinogram value of one
 IMAGE_WATERS = 4.096  # 3096 HU is an image value of one
-RESIDUAL_GAIN = 0.05  # errors are small against the values
+IMAGE_GAIN, SINOGRAM_GAIN = 30.0, 100.0
 
 
 class _UNet(nn.Module):
@@ -37,14 +37,21 @@ class _UNet(nn.Module):
 
 
 class Restorer(nn.Module):
-    """Adds a network's output to the middle one of its input slices."""
+    """Adds a network's output to the middle one of its input slices. Errors are about 1 / `gain` of the values."""
 
-    def __init__(self, body: nn.Module) -> None:
+    def __init__(self, body: nn.Module, gain: float = IMAGE_GAIN) -> None:
         super().__init__()
-        self.body = body
+        self.body, self.gain = body, gain
 
     def forward(self, slices: Tensor) -> Tensor:
-        return slices.narrow(1, slices.shape[1] // 2, 1) + RESIDUAL_GAIN * self.body(slices).float()
+        # Errors hide in fine detail. Raising that first loses nothing, and spares many steps of learning to.
+        smooth = slices
+        for window in (1, 5), (5, 1):
+            smooth = nn.functional.avg_pool2d(
+                smooth, window, 1, (window[0] // 2, window[1] // 2), count_include_pad=False
+            )
+        emphasised = 4 * smooth - 1 + self.gain * (slices - smooth)
+        return slices.narrow(1, slices.shape[1] // 2, 1) + self.body(emphasised).float() / self.gain
 
 
 class TwoStep(nn.Module):
@@ -83,12 +90,16 @@ class LSAAE(Network):
             raise InputError(f"interval must be at least 1, not {interval}.")
         make_stem = _choose("stem", stem, {"3d": volume_stem, "2d": flat_stem})
         others = {"unet": lambda: Restorer(_UNet()), "none": lambda: None}
-        for_sinograms = {"lae": lambda: Restorer(Autoencoder(flat_stem(1)))}
+        for_sinograms = {
+            "lae": lambda: Restorer(Autoencoder(flat_stem(1)), SINOGRAM_GAIN),
+            "unet": lambda: Restorer(_UNet(), SINOGRAM_GAIN),
+            "none": lambda: None,
+        }
         for_images = {
             "two-step": lambda: TwoStep(*(Restorer(Autoencoder(make_stem(3))) for _ in range(2))),
             "single-block": lambda: Restorer(Autoencoder(make_stem(5))),
         }
-        self.sinogram_stage = _choose("sinogram_network", sinogram_network, for_sinograms | others)()
+        self.sinogram_stage = _choose("sinogram_network", sinogram_network, for_sinograms)()
         self.image_stage = _choose("image_network", image_network, for_images | others)()
         self.protocols, self.interval, self.radius = protocols, interval, 0 if image_network in others else 2
         self.context = self.radius * interval

@@ -53,7 +53,8 @@ def test_names_stay_text_and_patients_stay_out(report):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_page_draws_in_a_browser(report, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update"
     flags += " --disable-sync --virtual-time-budget=8000 --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (report / "report.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout

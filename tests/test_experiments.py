@@ -131,7 +131,8 @@ def test_own_network_trains_ablates_and_is_compared(tmp_path, monkeypatch, datas
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "docs/own_network", tmp_path / "mine"))
     monkeypatch.setattr("sys.excepthook", lambda *_: None)
     budget = "--epochs 1 --steps-per-epoch 2 --set image_sizes=[64] --set val_slices=1 --test-slices 2"
-    command = f"ablate cascade --dataset-dir {dataset} --output study --overlay mine.json --variant narrow.json {budget}".split()
+    command = ["ablate", "cascade", "--dataset-dir", dataset, "--output", "study", *budget.split()]
+    command += ["--overlay", "mine.json", "--variant", "narrow.json"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         step = StageTrainer._iteration
         patch.setattr(StageTrainer, "_iteration", lambda *args: sys.exit(1) if len(trainers) == 2 else step(*args))
@@ -162,7 +163,8 @@ def torchrun(*arguments, cwd):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --local_addr 127.0.0.1 --master_port {port}"
+    launch = "-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --local_addr 127.0.0.1"
+    launch += f" --master_port {port}"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         [sys.executable, *launch.split(), *map(str, arguments)],
