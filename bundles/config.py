@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pydoc import locate
 from typing import Any
 
+import torch
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from sparsect.errors import InputError, unknown_name
@@ -39,9 +40,10 @@ def _components(node: Any) -> Iterator[dict[str, Any]]:
 
 def check_keys(config: dict[str, Any], method: str) -> None:
     """Refuse a key that nothing reads. MONAI would run as if it had not been given."""
-    known = {"_meta_", *re.findall(r"[@%](\w+)", json.dumps(config, default=str))}
-    for path in (packaged_bundle(method) / "configs").glob("*.json"):
-        known |= {key.lstrip("+").split("#")[0] for key in json.loads(path.read_text())}
+    known = {"_meta_", "finalize", "epochs", *re.findall(r"[@%](\w+)", json.dumps(config, default=str))}
+    for run_id, name in {"training": "train", "evaluation": "evaluate", "inference": "inference"}.items():
+        if run_id in config:
+            known |= json.loads((packaged_bundle(method) / f"configs/{name}.json").read_text()).keys()
     for key in config.keys() - known:
         raise unknown_name("setting", key, sorted(known))
     for section in "pretrain", "train", "validate":
@@ -82,16 +84,19 @@ def start(method: str) -> None:
 
 
 def resolved_settings() -> dict[str, Any]:
-    """The running config, with plain references replaced by their values."""
+    """The running config, with references and expressions replaced by their values where those are plain."""
     parser = _caller(ConfigParser)
 
-    def resolve(node: Any) -> Any:
+    def resolve(node: Any, path: tuple[str, ...]) -> Any:
         if isinstance(node, dict):
-            return {key: resolve(value) for key, value in node.items() if key != "_meta_"}
+            return {key: resolve(value, (*path, key)) for key, value in node.items() if key != "_meta_"}
         if isinstance(node, list | tuple):
-            return [resolve(value) for value in node]
-        if isinstance(node, str) and node.startswith("@") and not any(_components(parser[node[1:]])):
-            return resolve(parser[node[1:]])
-        return node
+            return [resolve(value, (*path, str(index))) for index, value in enumerate(node)]
+        source = node[1:].replace("#", "::") if isinstance(node, str) and node.startswith("@") else "::".join(path)
+        value = parser.ref_resolver.resolved_content.get(source, node)
+        try:
+            return json.loads(json.dumps(str(value) if isinstance(value, torch.device) else value))
+        except TypeError:
+            return node
 
-    return resolve(parser.config) if parser else {}
+    return resolve(parser.config, ()) if parser else {}

@@ -1,6 +1,7 @@
 """The cascade as a method. Images are in units of water throughout."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,8 @@ PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
 START_STEPS = 5
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 SIGMA_PER_SPREAD = 1.3  # makes ±1.96 σ cover 95% of validation pixels
+MIRRORS = [[], [-2, -1], [-1], [-2]]
+LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
 SOLVED_TOGETHER = 8  # slices: enough to share the projector's work, few enough to stay in cache
 
 
@@ -33,6 +36,15 @@ class Estimate(NamedTuple):
     def typical(self) -> Tensor:
         """Each slice's spread as one number, which does not depend on how much air there is."""
         return slice_mean(self.spread.square()) / (slice_mean(self.spread) + TINY)
+
+    def part(self, wanted: range) -> "Estimate":
+        chosen = slice(wanted.start - self.first, wanted.stop - self.first)
+        return Estimate(self.image[chosen], self.spread[chosen], wanted.start)
+
+    @classmethod
+    def of(cls, steps: Iterable["Step"], first: int = 0) -> "Estimate":
+        images, spreads = zip(*((step.image, step.spread) for step in steps), strict=True)
+        return cls(torch.stack(images), torch.stack(spreads), first)
 
 
 class Step(NamedTuple):
@@ -86,27 +98,36 @@ class Cascade(Network):
         if min(scan.geometry.shape) < 2:
             raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
 
-    def _correction(self, data: Measurements, image: Tensor, weight: Tensor, steps: int) -> Tensor:
+    def _solve(self, data: Measurements, image: Tensor, weight: Tensor, steps: int) -> Tensor:
         size = len(image) if image.is_cuda else SOLVED_TOGETHER
         parts = (slice(first, first + size) for first in range(0, len(image), size))
         return torch.cat(
             [data.part(part).correction(image[part], weight[part] * data.covered, steps) for part in parts]
         )
 
-    def start(self, data: Measurements) -> Estimate:
+    def _correction(self, data: Measurements, estimate: Estimate, strength: float = 1.0) -> Tensor:
+        """The change towards the measurements, placed where the network is unsure."""
+        typical, own = estimate.typical, data.part(slice(estimate.first, estimate.first + len(estimate.image)))
+        weight = (estimate.spread / typical).add_(SPREAD_FLOOR).pow_(self.weight_power).mul_(2 * strength * typical**2)
+        return self._solve(own, estimate.image, weight, self.correction_steps) if self.correction_steps else 0 * weight
+
+    def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
-        empty = data.covered.new_zeros(len(data.water), *data.geometry.shape)
-        image = self._correction(data, empty, empty + PRIOR_VARIANCE, START_STEPS)
-        return Estimate(image, empty + 0.018 * max(data.width / data.directions, 0.5) ** 0.7, 0)
+        empty = data.covered.new_zeros(len(wanted), *data.geometry.shape)
+        image = self._solve(data.part(slice(wanted.start, wanted.stop)), empty, empty + PRIOR_VARIANCE, START_STEPS)
+        return Estimate(image, empty + 0.018 * max(data.width / data.directions, 0.5) ** 0.7, wanted.start)
+
+    def _posed(self, inputs: Tensor, condition: Tensor, stage: int) -> Tensor:
+        """Each stage sees the slice in another of its eight poses, so the network's own errors do not pile up."""
+        mirror, swap = MIRRORS[stage % 4], stage // 4 % 2
+        output = self((inputs.mT if swap else inputs).flip(mirror)[None], condition[None])[0].flip(mirror)
+        return output.mT if swap else output
 
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
-        data = data.part(slice(estimate.first, estimate.first + len(estimate.image)))
-        typical, change = estimate.typical, torch.zeros_like(estimate.image)
-        if self.correction_steps and stage:
-            weight = (estimate.spread / typical).add_(SPREAD_FLOOR).pow_(self.weight_power).mul_(2 * typical**2)
-            change = self._correction(data, estimate.image, weight, self.correction_steps)
-        corrected = estimate.image + change
+        change = self._correction(data, estimate) if stage else torch.zeros_like(estimate.image)
+        typical, corrected = estimate.typical, estimate.image + change
+        data = data.part(slice(estimate.first, estimate.first + len(corrected)))
         noise = slice_mean(data.variance * data.sinogram.abs()) / (slice_mean(data.sinogram.abs()) + TINY) / data.width
         centres = range(wanted.start - estimate.first, wanted.stop - estimate.first)
         for below, index, above in neighbours(centres, len(corrected), 1, int(self.use_neighbours)).tolist():
@@ -127,28 +148,36 @@ class Cascade(Network):
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
             with self.precision(image.device):
-                output = self(inputs[None], condition[None])[0]
+                output = self._posed(inputs, condition, stage)
             improved = torch.addcmul(image, unit, output[0]).clamp_(min=0).mul_(data.covered)
             spread = output[1].clamp(-6, 5).exp_().mul_(unit).mul_(data.covered).add_(1e-6)
             yield Step(inputs, condition, image, unit, improved, spread)
 
     def stage_count(self, data: Measurements) -> int:
         """Dense scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 10) ** 0.5)))
+        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
-        """The estimate after each stage. Neighbours are dropped as soon as they can no longer matter."""
-        estimate = self.start(data)
+        """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
+
+        def needed(stages_left: int) -> range:
+            reach = stages_left * self.use_neighbours
+            return range(max(wanted.start - reach, 0), min(wanted.stop + reach, len(data.water)))
+
+        estimate = before = self.start(data, needed(stages))
         for stage in range(stages):
-            reach = (stages - 1 - stage) * self.use_neighbours
-            kept = range(max(wanted.start - reach, 0), min(wanted.stop + reach, len(data.water)))
-            results = [(step.image, step.spread) for step in self.steps(data, estimate, kept, stage)]
-            estimate = Estimate(*(torch.stack(maps) for maps in zip(*results, strict=True)), kept.start)  # type: ignore[call-arg, arg-type, misc]
-            yield estimate
+            kept = needed(stages - 1 - stage)
+            before, estimate = estimate, Estimate.of(self.steps(data, estimate, kept, stage), kept.start)
+            yield estimate.part(wanted)
+        if stages > 2:
+            # The last two stages saw different poses, so their mean is better than either.
+            estimate = estimate._replace(image=(estimate.image + before.part(wanted).image) / 2)
+        yield estimate._replace(
+            image=(estimate.image + self._correction(data, estimate, LAST_CORRECTION)).clamp_(min=0)
+        )
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
-        for estimate in self.estimates(data, slab.wanted, self.stage_count(data)):  # noqa: B007
-            pass
+        (estimate,) = deque(self.estimates(data, slab.wanted, self.stage_count(data)), maxlen=1)
         water = data.water[slab.wanted.start : slab.wanted.stop]
         return Images(estimate.image * water, estimate.spread * water * SIGMA_PER_SPREAD)

@@ -30,7 +30,7 @@ class Rollout:
         known = [value if torch.rand(()) >= self.blind else None for value in (sample["photons"], MU_WATER)]
         data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], everything, *known))
         truths = to_attenuation(sample["image"]) / data.water * data.covered
-        estimate = self.network.start(data)
+        estimate = self.network.start(data, everything)
         for stage in range(min(self.stages, self.network.stage_count(data))):
             steps = list(self.network.steps(data, estimate, everything, stage))
             for step, truth in zip(steps, truths, strict=True):
@@ -44,9 +44,7 @@ class Rollout:
                     "error": (error.square().sum() / (body.sum() + 1)).sqrt().clamp(min=0.05),
                     "focus": body,
                 }
-            estimate = Estimate(
-                torch.stack([step.image for step in steps]), torch.stack([step.spread for step in steps]), 0
-            )
+            estimate = Estimate.of(steps)
 
 
 class CascadeLoss(nn.Module):

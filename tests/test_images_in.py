@@ -172,6 +172,12 @@ def test_what_is_not_ct_is_refused(tmp_path, attributes, cause):
         read_volume(tmp_path)
 
 
+def test_a_windowed_series_is_refused(tmp_path):
+    write_series(tmp_path, (HU + 1000) / 8, intercept=0)
+    with pytest.raises(InputError, match="not in HU"):
+        read_volume(tmp_path)
+
+
 @pytest.mark.parametrize("kept", [0, 100, 140, 200, 500, 900, -1000])
 def test_a_truncated_slice_is_named(tmp_path, kept):
     path = write_series(tmp_path, HU)[0]

@@ -28,7 +28,7 @@ def test_train_evaluate_infer(tmp_path, monkeypatch, dataset, bundle):
     train(bundle, dataset, "run")
     client = MlflowClient(f"sqlite:///{tmp_path}/run/mlruns.db")
     (record,) = client.search_runs([client.get_experiment_by_name(bundle).experiment_id])
-    assert record.info.status == "FINISHED" and record.data.params["train.dataloader.workers"]
+    assert record.info.status == "FINISHED" and record.data.params["train.dataloader.workers"].isdigit()
     assert record.data.params["train.trainer.max_epochs"] == "1"
     assert {"val_psnr", "val_ssim", "val_rmse", "val_vif"} < record.data.metrics.keys()
     assert any("_loss_" in name for name in record.data.metrics)
@@ -66,7 +66,7 @@ def test_lsaae_stages_run_alone(tmp_path, dataset):
 @pytest.mark.slow
 @pytest.mark.parametrize(("bundle", "killed_at"), [("lsaae", 3), ("lsaae", 8), ("cascade", 4)])
 def test_a_resumed_run_is_exact(tmp_path, monkeypatch, dataset, bundle, killed_at):
-    train(bundle, dataset, tmp_path / "whole", epochs=2)
+    train(bundle, dataset, tmp_path / "whole", epochs=2, workers=2 * (bundle == "cascade"))
     step, calls = StageTrainer._iteration, []
 
     def mortal(*arguments):

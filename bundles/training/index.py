@@ -66,19 +66,19 @@ def _survey(files: list[Path]) -> dict[str, Any]:
     volumes: list[dict[str, Any]] = []
     found, skipped, faults = find_series(path for path in files if not is_nifti(path))
     faults += [f"{Path(path).parent} has images that are {reason}." for path, reason in skipped.items()]
-    for series in found:
-        if abs(series.normal[2]) < MIN_AXIAL_COSINE:
-            faults.append(f"{Path(series.frames[0].path).parent} has series {series}, which is not axial.")
-        else:
-            volumes.append(asdict(series))
-    for path in filter(is_nifti, files):
+    sources: list[Series | Path] = [*found, *filter(is_nifti, files)]
+    for source in sources:
         try:
-            volume = read_nifti(path)
-            if abs(volume.placement.normal[2]) < MIN_AXIAL_COSINE:
-                raise InputError(f"{path} is not axial.")
-            volumes.append({"file": path.name, "slices": volume.shape[0]})
+            volume = read_nifti(source) if isinstance(source, Path) else open_series(source)
         except InputError as fault:
             faults.append(str(fault))
+            continue
+        if abs(volume.placement.normal[2]) < MIN_AXIAL_COSINE:
+            faults.append(f"{source if isinstance(source, Path) else source.frames[0].path} is not axial.")
+        else:
+            volumes.append(
+                {"file": source.name, "slices": volume.shape[0]} if isinstance(source, Path) else asdict(source)
+            )
     return {"volumes": volumes, "skipped": list(dict.fromkeys(faults))}
 
 

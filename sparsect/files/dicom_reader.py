@@ -45,6 +45,12 @@ def open_series(series: Series) -> Volume:
             target[:], source = _hu(frame, stored, dataset), frame.path
         return slab
 
+    if series.frames[0].intercept >= 0 and (middle := read(shape[0] // 2, shape[0] // 2 + 1)).max() > middle.min() >= 0:
+        raise InputError(
+            f"{series.frames[shape[0] // 2].path} is not in HU: its values run from "
+            f"{middle.min():g} to {middle.max():g}, where air would be -1000. "
+            "It may have been windowed, or have lost its RescaleIntercept."
+        )
     corners = Placement(
         np.array([frame.position_mm for frame in series.frames]),
         np.reshape(series.orientation, (2, 3)),
