@@ -91,8 +91,7 @@ def prepare(
     slab_size: int | None = None,
 ) -> Reconstruction:
     chosen = method if isinstance(method, Method) else load_method(method, weights)
-    device = device or default_device()
-    return Reconstruction(scan, chosen.to(device) if hasattr(chosen, "to") else chosen, device, slab_size)
+    return Reconstruction(scan, chosen, device or default_device(), slab_size)
 
 
 def reconstruct(

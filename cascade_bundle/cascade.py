@@ -71,7 +71,7 @@ class Cascade(Network):
     """
 
     name = "cascade"
-    estimates_error = True
+    estimates_error = fits_measurements = True
 
     def __init__(
         self,

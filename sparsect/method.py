@@ -35,6 +35,7 @@ class Method:
     name = "custom"
     context = 0  # neighbouring slices needed on each side
     estimates_error = False
+    fits_measurements = False  # if so, it gets a grid that holds the whole object
     restores_protocol: Any = None  # if set, low-dose images may be projected under it and then reconstructed
 
     def check(self, scan: Scan) -> None:

@@ -1,5 +1,6 @@
 """The one path from a scan to images, which every interface takes."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .coverage import field_mask
+from .coverage import field_mask, sweep
 from .errors import InputError
+from .geometry import Geometry
 from .method import Method, Slab
 from .operators import project
 from .scan import Scan
 from .stack import LazyStack, Slices
 from .volume import Volume, to_hu
+from .working_grid import working_geometry
+
+log = logging.getLogger(__name__)
 
 SLAB_VALUES = 2**22
 AGREEMENT_VIEWS = 48  # projecting all of a dense scan would take longer than its FBP
@@ -44,6 +49,12 @@ class Reconstruction:
         if self.slab_size is not None and self.slab_size < 1:
             raise InputError(f"A slab needs at least one slice, not {self.slab_size}.")
         self.method.check(self.scan)
+        if isinstance(self.method, torch.nn.Module):
+            self.method.to(self.device).eval()
+        if not (half_turn := sweep(self.scan.geometry.angles_deg, 180)).complete and half_turn.shares.sum() < 170:
+            log.warning(
+                "The views cover only %.0f°, so edges along the missing directions are lost.", half_turn.shares.sum()
+            )
         self._missed = self._measured = 0.0
 
     @property
@@ -73,12 +84,15 @@ class Reconstruction:
         return whole
 
     def __iter__(self) -> Iterator[Piece]:
-        scan, geometry = self.scan, self.scan.geometry
+        scan = self.scan
+        geometry = working_geometry(scan) if self.method.fits_measurements else scan.geometry
+        sides = zip(geometry.shape, scan.geometry.shape, strict=True)
+        wanted = slice(None), *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
         self._missed = self._measured = 0.0
         covered = torch.from_numpy(field_mask(geometry)).to(self.device)
         every = math.ceil(geometry.views / AGREEMENT_VIEWS)
         checked = geometry.with_angles(geometry.angles_deg[::every])
-        for slab in self._slabs():
+        for slab in self._slabs(geometry):
             with torch.no_grad():
                 attenuation, error = self.method.reconstruct(slab)
                 attenuation = attenuation * covered
@@ -91,11 +105,11 @@ class Reconstruction:
             if scan.mu_water:
                 attenuation = to_hu(attenuation, scan.mu_water)
                 error = None if error is None else error * (1000 / scan.mu_water)
-            yield Piece(attenuation.cpu().numpy(), None if error is None else error.cpu().numpy())
+            yield Piece(attenuation[wanted].cpu().numpy(), None if error is None else error[wanted].cpu().numpy())
 
-    def _slabs(self) -> Iterator[Slab]:
+    def _slabs(self, geometry: Geometry) -> Iterator[Slab]:
         """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
-        scan, geometry, context = self.scan, self.scan.geometry, self.method.context
+        scan, context = self.scan, self.method.context
         largest = max(math.prod(geometry.shape), geometry.views * geometry.bins)
         # Methods that look far to each side get longer slabs, since they repeat the work on neighbours.
         size = self.slab_size or max(1, SLAB_VALUES * min(1 + context // 2, 4) // largest)

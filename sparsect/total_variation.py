@@ -37,6 +37,8 @@ def _add_divergence_(image: Tensor, field: Tensor, step: float) -> Tensor:
 
 
 class _Iterative(Method):
+    fits_measurements = True
+
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
         step = len(data.water) if slab.sinogram.is_cuda else CACHED_SLICES

@@ -106,6 +106,12 @@ def test_the_order_of_views_does_not_matter(name, protocol):
     assert np.abs(reconstruct(shuffled, name).hu - reconstruct(scan, name).hu).mean() < 1
 
 
+def test_a_grid_smaller_than_the_object_shows_its_middle():
+    scan = simulate(phantoms.volume(HU[:1]), benchmark=True)
+    zoomed = replace(scan, geometry=replace(scan.geometry, image_size=(24, 32)))
+    assert np.abs(reconstruct(zoomed, "tv").hu - HU[:1, 20:44, 16:48]).mean() < 10
+
+
 def test_poisson_noise_has_its_variance_is_seeded_and_survives_starvation():
     clean = torch.full((200, 200), 3.0)
     noisy = add_poisson_noise(clean, 1e4, seed=1)

@@ -84,7 +84,7 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
     spent: list[float] = []
 
     class Timed(Method):
-        name, context = method.name, method.context
+        name, context, fits_measurements = method.name, method.context, method.fits_measurements
 
         def reconstruct(self, slab: sparsect.Slab) -> sparsect.Images:
             if not seconds:

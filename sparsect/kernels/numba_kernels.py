@@ -5,6 +5,8 @@ a 4-wide block of pixels reads one short run of a view, and a register shuffle d
 directions gather, so threads never share an output. Positions and weights serve several slices at once:
 `slots` has room for them, and its length is fixed at compile time. An argument that may be None
 (`source`, `arc`, `offsets`, `fbp`) likewise compiles its branch away.
+
+Numba's cache notices changes to this file only: touch it after editing `lanes.py` or `plan.py`.
 """
 
 import math
