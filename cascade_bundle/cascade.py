@@ -76,7 +76,7 @@ class Cascade(Network):
     def __init__(
         self,
         widths: Sequence[int] = (32, 64, 96, 128),
-        stages: int = 8,
+        stages: int = 12,
         correction_steps: int = 3,
         weight_power: float = 1.5,
         use_neighbours: bool = True,
