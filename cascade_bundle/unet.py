@@ -45,7 +45,8 @@ class UNet(nn.Module):
 
     def forward(self, images: Tensor, condition: Tensor) -> Tensor:
         embedding = self.embed(condition)
-        features = self.encoders[0](self.head(pad_to_multiple(images.float(), 2 ** len(self.encoders))), embedding)
+        images = images.to(embedding.dtype)  # before reordering, which is then half the work
+        features = self.encoders[0](self.head(pad_to_multiple(images, 2 ** len(self.encoders))), embedding)
         skips = []
         for down, encoder in zip(self.downs, self.encoders[1:], strict=True):
             skips.append(features)
