@@ -14,7 +14,7 @@ from peers import peers
 
 import sparsect
 
-CELLS = ["128x12", "128x180", "128x1440", "512x12", "512x180", "512x1440", "1024x180", "2048x12", "2048x180"]
+CELLS = ["128x12", "128x1440", "512x12", "512x180", "512x1440", "2048x12", "2048x180"]
 MEMORY_PIXELS = 2**28  # larger batches are cut down to this
 
 

@@ -19,9 +19,10 @@ CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
 START_STEPS = 5
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
-SIGMA_PER_SPREAD = 1.3  # makes ±1.96 σ cover 95% of validation pixels
+SIGMA_PER_SPREAD = 1.1  # makes ±1.96 σ cover about 95% of body pixels in validation patients
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
+OVERSHOOT = 1.25  # later stages take small, cautious steps, and get further with longer ones
 SOLVED_TOGETHER = 8  # slices: enough to share the projector's work, few enough to stay in cache
 
 
@@ -48,7 +49,7 @@ class Estimate(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One slice's pass through the network: `image` is `corrected + typical * output[0]`."""
+    """One slice's pass through the network, whose output is a change to `corrected` in units of `typical`."""
 
     input: Tensor
     condition: Tensor
@@ -149,7 +150,7 @@ class Cascade(Network):
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
             with self.precision(image.device):
                 output = self._posed(inputs, condition, stage)
-            improved = torch.addcmul(image, unit, output[0]).clamp_(min=0).mul_(data.covered)
+            improved = torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0]).clamp_(min=0).mul_(data.covered)
             spread = output[1].clamp(-6, 5).exp_().mul_(unit).mul_(data.covered).add_(1e-6)
             yield Step(inputs, condition, image, unit, improved, spread)
 
