@@ -150,7 +150,9 @@ class Cascade(Network):
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
             with self.precision(image.device):
                 output = self._posed(inputs, condition, stage)
-            improved = torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0]).clamp_(min=0).mul_(data.covered)
+            improved = (
+                torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0]).clamp_(min=0).mul_(data.covered)
+            )
             spread = output[1].clamp(-6, 5).exp_().mul_(unit).mul_(data.covered).add_(1e-6)
             yield Step(inputs, condition, image, unit, improved, spread)
 

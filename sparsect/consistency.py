@@ -27,7 +27,7 @@ class Measurements:
     sinogram: Tensor
     variance: Tensor
     geometry: Geometry
-    covered: Tensor  # (rows, columns): one inside the field of view, zero outside
+    covered: Tensor  # (rows, columns): one where the object may be, zero elsewhere
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
 
     @classmethod
@@ -36,7 +36,7 @@ class Measurements:
         sinogram, variance, geometry = merge_repeats(slab.sinogram, variance, slab.geometry)
         water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water) if slab.mu_water else _bulk(sinogram, geometry)
         scale = water * math.sqrt(math.prod(geometry.spacing_mm))
-        covered = torch.from_numpy(field_mask(geometry)).to(sinogram)
+        covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
         return cls(sinogram / scale, variance / scale**2, geometry.in_pixels(), covered, water)
 
     def part(self, chosen: slice) -> Self:

@@ -52,10 +52,10 @@ def field_radius_mm(geometry: Geometry) -> float:
     return float((max if is_offset_scan(geometry) else min)(_edges_mm(geometry)))
 
 
-def field_mask(geometry: Geometry) -> NDArray[np.bool_]:
-    """The pixels inside that disc."""
+def field_mask(geometry: Geometry, radius_mm: float | None = None) -> NDArray[np.bool_]:
+    """The pixels inside that disc, or inside one of `radius_mm`."""
     y, x = ((np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(geometry.shape, geometry.spacing_mm, strict=True))
-    return y[:, None] ** 2 + x**2 <= field_radius_mm(geometry) ** 2
+    return y[:, None] ** 2 + x**2 <= (radius_mm or field_radius_mm(geometry)) ** 2
 
 
 def _rise(progress: NDArray[np.float64]) -> NDArray[np.float64]:

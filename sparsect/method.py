@@ -20,6 +20,7 @@ class Slab:
     wanted: range
     photons: float | None = None
     mu_water: float | None = None
+    object_radius_mm: float | None = None  # by default the field of view's; more if the scan is truncated
 
 
 class Images(NamedTuple):

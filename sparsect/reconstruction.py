@@ -17,7 +17,7 @@ from .operators import project
 from .scan import Scan
 from .stack import LazyStack, Slices
 from .volume import Volume, to_hu
-from .working_grid import working_geometry
+from .working_grid import working_grid
 
 log = logging.getLogger(__name__)
 
@@ -85,29 +85,29 @@ class Reconstruction:
 
     def __iter__(self) -> Iterator[Piece]:
         scan = self.scan
-        geometry = working_geometry(scan) if self.method.fits_measurements else scan.geometry
+        geometry, radius_mm = working_grid(scan) if self.method.fits_measurements else (scan.geometry, None)
         sides = zip(geometry.shape, scan.geometry.shape, strict=True)
         wanted = slice(None), *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
         self._missed = self._measured = 0.0
         covered = torch.from_numpy(field_mask(geometry)).to(self.device)
         every = math.ceil(geometry.views / AGREEMENT_VIEWS)
         checked = geometry.with_angles(geometry.angles_deg[::every])
-        for slab in self._slabs(geometry):
+        for slab in self._slabs(geometry, radius_mm):
             with torch.no_grad():
                 attenuation, error = self.method.reconstruct(slab)
-                attenuation = attenuation * covered
                 measured = slab.sinogram[slab.wanted.start : slab.wanted.stop, ::every]
                 missed = float((project(attenuation, checked) - measured).double().square().sum())
             if not math.isfinite(missed):
                 raise InputError(f"{self.method.name} gave values that are not finite; check the scan and the weights.")
             self._missed += missed
             self._measured += float(measured.double().square().sum())
+            attenuation = attenuation * covered
             if scan.mu_water:
                 attenuation = to_hu(attenuation, scan.mu_water)
                 error = None if error is None else error * (1000 / scan.mu_water)
             yield Piece(attenuation[wanted].cpu().numpy(), None if error is None else error[wanted].cpu().numpy())
 
-    def _slabs(self, geometry: Geometry) -> Iterator[Slab]:
+    def _slabs(self, geometry: Geometry, radius_mm: float | None) -> Iterator[Slab]:
         """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
         scan, context = self.scan, self.method.context
         largest = max(math.prod(geometry.shape), geometry.views * geometry.bins)
@@ -124,4 +124,11 @@ class Reconstruction:
                         raise InputError(f"The sinogram holds NaN or infinity in slices {read_to} to {high - 1}.")
                     held, read_to = torch.cat([held, fresh]), high
                 held = held[low - high :]
-                yield Slab(held.to(self.device), geometry, range(start - low, stop - low), scan.photons, scan.mu_water)
+                yield Slab(
+                    held.to(self.device),
+                    geometry,
+                    range(start - low, stop - low),
+                    scan.photons,
+                    scan.mu_water,
+                    radius_mm,
+                )

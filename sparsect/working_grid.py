@@ -1,31 +1,51 @@
-"""A method that fits the measurements needs the whole object on its grid, even if less of it is wanted."""
+"""A method that fits the measurements needs room for the whole object, even where less is wanted or seen."""
 
 import math
 from dataclasses import replace
 
 import torch
 
-from .coverage import field_radius_mm
-from .geometry import Geometry
+from .coverage import field_radius_mm, is_offset_scan
+from .geometry import FanBeam, Geometry
 from .operators import project
 from .scan import Scan
 
 SIGNAL = 0.05  # of a slice's largest line integral
+TRUNCATED = 0.15  # the same, at the detector's ends
+TRUNCATED_REACH = 1.6  # field radii, within which a truncated object is taken to lie
 
 
-def _overflows(scan: Scan) -> bool:
-    """Whether rays that miss the image meet something, in the first, middle or last slice."""
-    missing = project(torch.ones(scan.geometry.shape), scan.geometry) == 0
-    for number in sorted({0, len(scan.stack) // 2, len(scan.stack) - 1}) if missing.any() else ():
-        views = torch.nn.functional.avg_pool1d(torch.tensor(scan.stack[number : number + 1]), 9, 1, 4)[0]
-        if (views[missing] > SIGNAL * views.max()).float().mean() > 0.01:
+def _meets_object(scan: Scan, rays: torch.Tensor, level: float) -> bool:
+    """Whether these (views, bins) meet something, in the first, middle or last slice."""
+    for number in sorted({0, len(scan.stack) // 2, len(scan.stack) - 1}) if rays.any() else ():
+        views = torch.tensor(scan.stack[number : number + 1])[0]
+        smooth = torch.nn.functional.avg_pool1d(views, 5, 1, 2, count_include_pad=False)
+        # A slice of noise alone has no mean to speak of.
+        if (
+            views.mean() > 0.1 * views.std()
+            and (torch.minimum(views, smooth)[rays] > level * smooth.max()).float().mean() > 0.02
+        ):
             return True
     return False
 
 
-def working_geometry(scan: Scan) -> Geometry:
-    """The scan's own, with pixels added all round if the object reaches beyond its image."""
+def _is_truncated(scan: Scan) -> bool:
     geometry = scan.geometry
+    ends = torch.zeros(geometry.views, geometry.bins, dtype=torch.bool)
+    far_end = -1 if geometry.centre_bin < geometry.bins / 2 else 0
+    ends[:, [far_end] if is_offset_scan(geometry) else [0, -1]] = True
+    return _meets_object(scan, ends, TRUNCATED)
+
+
+def working_grid(scan: Scan) -> tuple[Geometry, float]:
+    """The scan's geometry, with pixels added if the object needs them, and the radius that the object may fill."""
+    geometry, radius = scan.geometry, field_radius_mm(scan.geometry)
+    if _is_truncated(scan):
+        radius *= TRUNCATED_REACH
+    elif not _meets_object(scan, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
+        return geometry, radius
+    # The grid's corners have to stay clear of a fan's source.
+    half_side = min(radius, 0.68 * geometry.source_origin_mm) if isinstance(geometry, FanBeam) else radius
     sides = zip(geometry.shape, geometry.spacing_mm, strict=True)
-    shape = tuple(side + 2 * max(0, math.ceil(field_radius_mm(geometry) / mm - side / 2 - 1)) for side, mm in sides)
-    return geometry if shape == geometry.shape or not _overflows(scan) else replace(geometry, image_size=shape)
+    shape = tuple(side + 2 * max(0, math.floor(half_side / mm - side / 2)) for side, mm in sides)
+    return replace(geometry, image_size=shape), radius

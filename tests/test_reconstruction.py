@@ -112,6 +112,13 @@ def test_a_grid_smaller_than_the_object_shows_its_middle():
     assert np.abs(reconstruct(zoomed, "tv").hu - HU[:1, 20:44, 16:48]).mean() < 10
 
 
+@pytest.mark.parametrize("name", ["tv", "cascade"])
+def test_a_truncated_scan_is_close_inside_its_field(name):
+    scan = simulate(phantoms.volume(HU[:1]), benchmark=True)
+    cut = replace(scan, stack=scan.sinogram[..., 12:-12], geometry=replace(scan.geometry, bins=40, centre_bin=None))
+    assert np.abs(reconstruct(cut, name).hu - HU[:1])[:, 20:44, 20:44].mean() < 150
+
+
 def test_poisson_noise_has_its_variance_is_seeded_and_survives_starvation():
     clean = torch.full((200, 200), 3.0)
     noisy = add_poisson_noise(clean, 1e4, seed=1)
