@@ -23,7 +23,6 @@ SIGMA_PER_SPREAD = 1.1  # makes ±1.96 σ cover about 95% of body pixels in vali
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
 OVERSHOOT = 1.25  # later stages take small, cautious steps, and get further with longer ones
-SOLVED_TOGETHER = 8  # slices: enough to share the projector's work, few enough to stay in cache
 
 
 class Estimate(NamedTuple):
@@ -100,10 +99,8 @@ class Cascade(Network):
             raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
 
     def _solve(self, data: Measurements, image: Tensor, weight: Tensor, steps: int) -> Tensor:
-        size = len(image) if image.is_cuda else SOLVED_TOGETHER
-        parts = (slice(first, first + size) for first in range(0, len(image), size))
         return torch.cat(
-            [data.part(part).correction(image[part], weight[part] * data.covered, steps) for part in parts]
+            [data.part(part).correction(image[part], weight[part] * data.covered, steps) for part in data.batches()]
         )
 
     def _correction(self, data: Measurements, estimate: Estimate, strength: float = 1.0) -> Tensor:

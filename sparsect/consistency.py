@@ -18,6 +18,7 @@ from .operators import backproject, fbp, project
 from .views import merge_repeats
 
 TINY = 1e-30
+SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Measurements:
 
     def part(self, chosen: slice) -> Self:
         return replace(self, sinogram=self.sinogram[chosen], variance=self.variance[chosen], water=self.water[chosen])
+
+    def batches(self) -> list[slice]:
+        """The groups of slices to solve together."""
+        size = len(self.water) if self.water.is_cuda else SOLVED_TOGETHER
+        return [slice(first, first + size) for first in range(0, len(self.water), size)]
 
     @property
     def width(self) -> float:

@@ -15,13 +15,12 @@ from .geometry import Geometry
 from .method import Method, Slab
 from .operators import project
 from .scan import Scan
-from .stack import LazyStack, Slices
+from .stack import SLAB_VALUES, LazyStack, Slices
 from .volume import Volume, to_hu
 from .working_grid import working_grid
 
 log = logging.getLogger(__name__)
 
-SLAB_VALUES = 2**22
 AGREEMENT_VIEWS = 48  # projecting all of a dense scan would take longer than its FBP
 
 

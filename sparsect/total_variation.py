@@ -14,7 +14,6 @@ from .noise import slice_mean
 from .operators import backproject, project
 
 PACE = 0.02  # the primal step, in units of water
-CACHED_SLICES = 8  # solved together: enough to share the projector's work, few enough to stay in cache
 
 
 def gradient(image: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,8 +40,7 @@ class _Iterative(Method):
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
-        step = len(data.water) if slab.sinogram.is_cuda else CACHED_SLICES
-        parts = [self.solve(data.part(slice(first, first + step))) for first in range(0, len(data.water), step)]
+        parts = [self.solve(data.part(batch)) for batch in data.batches()]
         return Images(torch.cat(parts) * data.water)
 
     def solve(self, data: Measurements) -> Tensor:

@@ -15,10 +15,9 @@ TRUNCATED = 0.15  # the same, at the detector's ends
 TRUNCATED_REACH = 1.6  # field radii, within which a truncated object is taken to lie
 
 
-def _meets_object(scan: Scan, rays: torch.Tensor, level: float) -> bool:
-    """Whether these (views, bins) meet something, in the first, middle or last slice."""
-    for number in sorted({0, len(scan.stack) // 2, len(scan.stack) - 1}) if rays.any() else ():
-        views = torch.tensor(scan.stack[number : number + 1])[0]
+def _meets_object(samples: list[torch.Tensor], rays: torch.Tensor, level: float) -> bool:
+    """Whether these (views, bins) meet something in any of the sample slices."""
+    for views in samples if rays.any() else ():
         smooth = torch.nn.functional.avg_pool1d(views, 5, 1, 2, count_include_pad=False)
         # A slice of noise alone has no mean to speak of.
         if (
@@ -29,20 +28,21 @@ def _meets_object(scan: Scan, rays: torch.Tensor, level: float) -> bool:
     return False
 
 
-def _is_truncated(scan: Scan) -> bool:
-    geometry = scan.geometry
+def _is_truncated(samples: list[torch.Tensor], geometry: Geometry) -> bool:
     ends = torch.zeros(geometry.views, geometry.bins, dtype=torch.bool)
     far_end = -1 if geometry.centre_bin < geometry.bins / 2 else 0
     ends[:, [far_end] if is_offset_scan(geometry) else [0, -1]] = True
-    return _meets_object(scan, ends, TRUNCATED)
+    return _meets_object(samples, ends, TRUNCATED)
 
 
 def working_grid(scan: Scan) -> tuple[Geometry, float]:
     """The scan's geometry, with pixels added if the object needs them, and the radius that the object may fill."""
     geometry, radius = scan.geometry, field_radius_mm(scan.geometry)
-    if _is_truncated(scan):
+    first_middle_last = sorted({0, len(scan.stack) // 2, len(scan.stack) - 1})
+    samples = [torch.tensor(scan.stack[number : number + 1])[0] for number in first_middle_last]
+    if _is_truncated(samples, geometry):
         radius *= TRUNCATED_REACH
-    elif not _meets_object(scan, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
+    elif not _meets_object(samples, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
         return geometry, radius
     # The grid's corners have to stay clear of a fan's source.
     half_side = min(radius, 0.68 * geometry.source_origin_mm) if isinstance(geometry, FanBeam) else radius
