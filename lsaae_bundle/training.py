@@ -11,6 +11,10 @@ from sparsect.volume import MU_WATER
 from .lsaae import IMAGE_WATERS, LSAAE, full_sinogram
 
 
+def _views(sample: dict[str, Any]) -> Tensor:
+    return sample["sinogram"].new_tensor(sample["geometry"].views)
+
+
 class SinogramExamples:
     """The interpolated sparse sinogram, and the full one that the sample has as `full`."""
 
@@ -18,7 +22,7 @@ class SinogramExamples:
         inputs = full_sinogram(sample["sinogram"], sample["geometry"], MU_WATER)
         targets = full_sinogram(sample["full"], sample["full_geometry"], MU_WATER)
         for given, target in zip(inputs, targets, strict=True):
-            yield {"input": given[None], "target": target[None]}
+            yield {"input": given[None], "target": target[None], "views": _views(sample)}
 
 
 class ImageExamples:
@@ -31,4 +35,4 @@ class ImageExamples:
         images = self.network.eval().first_images(sample["sinogram"], sample["geometry"], MU_WATER)
         targets = to_attenuation(sample["image"], 1 / IMAGE_WATERS).clamp(max=1)
         for window, target in zip(self.network.windows(range(len(images)), len(images)), targets, strict=True):
-            yield {"input": images[window], "target": target[None], "focus": target > 0.01}
+            yield {"input": images[window], "target": target[None], "focus": target > 0.01, "views": _views(sample)}

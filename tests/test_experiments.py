@@ -54,6 +54,15 @@ CLAIMS = {
         net.image_stage is None and terms(last) == {"mse", "tv"}
     ),
     "lsaae/ablations/no_discriminator": lambda net, last: "TwoStep" in names(net) and terms(last) == {"mse", "tv"},
+    "lsaae/ablations/paper_adversarial_weight": lambda net, last: (
+        "TwoStep" in names(net) and last.loss.adversarial_weight == 1e-3
+    ),
+    "lsaae/ablations/sinogram_only_paper_loss": lambda net, last: (
+        net.image_stage is None and last.loss.adversarial_weight == 1e-3 and not last.loss.ramp
+    ),
+    "lsaae/ablations/sinogram_only_plain_mse": lambda net, last: (
+        net.image_stage is None and terms(last) == {"mse", "tv"} and not last.loss.ramp
+    ),
     "lsaae/ablations/unet_baseline": lambda net, _: (
         net.sinogram_stage is None and "BasicUNet" in names(net) and not net.context
     ),

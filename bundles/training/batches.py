@@ -18,8 +18,9 @@ class PatchBatches:
 
     `prepare` turns a sample into examples, and may use the network as it stands. An example's
     (channels, rows, columns) tensors are cut into `patches` patches of side `patch` (0: not cut), drawn
-    where its `focus` map is high. That pays for one simulation with many steps. Patches wait in a
-    shuffle buffer that is empty between epochs, so an epoch depends on nothing but weights and seeds.
+    where its `focus` map is high. That pays for one simulation with many steps. A patch's first row is a
+    multiple of `row_step`. Patches wait in a shuffle buffer that is empty between epochs, so an epoch
+    depends on nothing but weights and seeds.
     """
 
     def __init__(
@@ -33,10 +34,11 @@ class PatchBatches:
         buffer: int = 1024,
         workers: int = 0,
         device: Any = "cpu",
+        row_step: int = 1,
     ) -> None:
         self.dataset, self.prepare, self.steps, self.batch_size = dataset, prepare, steps, batch_size
         self.patch, self.patches, self.buffer, self.workers, self.device = patch, patches, buffer, workers, device
-        self.first_sample = 0
+        self.row_step, self.first_sample = row_step, 0
 
     def __len__(self) -> int:
         return self.steps
@@ -55,7 +57,8 @@ class PatchBatches:
             centres = (
                 torch.stack(torch.unravel_index(drawn, cells.shape), 1) + torch.rand(self.patches, 2)
             ) * FOCUS_CELL
-        for top, left in (centres.long() - patch // 2).clamp(0 * sides, sides - patch).tolist():
+        for row, left in (centres.long() - patch // 2).clamp(0 * sides, sides - patch).tolist():
+            top = row - row % self.row_step
             window = slice(None), slice(top, top + self.patch), slice(left, left + self.patch)
             yield {key: value[window].clone() if value.ndim == 3 else value for key, value in example.items()}
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+EPSILON = 1e-16  # losses here go down to 1e-6, whose gradients torch's default would swamp
+
 
 def _matrix(weight: Tensor) -> Tensor:
     """A kernel as (outputs, all else), in the order that channels-last memory has."""
@@ -28,9 +30,13 @@ class Muon:
         self.weight_decay = weight_decay
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.Muon(
-                [{"params": list(self.changes.values())}], lr, weight_decay=0, adjust_lr_fn="match_rms_adamw"
+                [{"params": list(self.changes.values())}],
+                lr,
+                weight_decay=0,
+                eps=EPSILON,
+                adjust_lr_fn="match_rms_adamw",
             ),
-            torch.optim.Adam([{"params": rest}], lr, betas=(0.9, 0.99), foreach=True),
+            torch.optim.Adam([{"params": rest}], lr, betas=(0.9, 0.99), eps=EPSILON, foreach=True),
         ]
 
     @property
