@@ -127,5 +127,6 @@ def smear(sinograms: Tensor, plan: Plan) -> Tensor:
         per_view = np.empty(geometry.views, np.float32), *np.empty((2, geometry.views), np.int64)
         numba_kernels.smear(padded, images[chosen], slots, plan.frame, part, parts, totals, *per_view, *detector)
 
-    _share(work, len(values), SMEAR_SLOTS, plan)
+    # An empty slot costs as much as a full one.
+    _share(work, len(values), SMEAR_SLOTS if len(values) > SMEAR_SLOTS // 2 else SMEAR_SLOTS // 2, plan)
     return torch.from_numpy(images)
