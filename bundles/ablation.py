@@ -27,9 +27,14 @@ FULL = "full"
 METRICS = {"psnr": 2, "ssim": 4, "vif": 3, "rmse": 1}
 
 
+def _not_about_folders(record: logging.LogRecord) -> bool:
+    return "Not all config files" not in record.getMessage()  # overlays are meant to lie elsewhere
+
+
 def run_bundle(run_id: str, configs: list[Path], **overrides: Any) -> None:
     """`python -m monai.bundle run` in this process, without its chatter."""
     logging.disable(logging.INFO)
+    logging.getLogger("monai.bundle.workflows").addFilter(_not_about_folders)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "parsing config_file")
