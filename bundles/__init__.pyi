@@ -8,6 +8,7 @@ from .methods import prepare as prepare
 from .methods import reconstruct as reconstruct
 from .methods import reconstruct_to as reconstruct_to
 from .training.batches import PatchBatches as PatchBatches
+from .training.batches import WholeExamples as WholeExamples
 from .training.distributed import join_group as join_group
 from .training.draws import SlabDraws as SlabDraws
 from .training.evaluator import ScanEvaluator as ScanEvaluator

@@ -2,5 +2,6 @@
 
 from .cascade import Cascade
 from .training import CascadeLoss, Rollout
+from .unrolled import UnrolledLoss, Windows, unroll
 
-__all__ = ["Cascade", "CascadeLoss", "Rollout"]
+__all__ = ["Cascade", "CascadeLoss", "Rollout", "UnrolledLoss", "Windows", "unroll"]

@@ -10,6 +10,8 @@ from torch.nn.functional import pad
 
 from sparsect import Images, InputError, Network, Scan, Slab
 from sparsect.consistency import TINY, Measurements
+from sparsect.files.checkpoint import Checkpoint
+from sparsect.files.faults import PathName
 from sparsect.method import neighbours
 from sparsect.noise import slice_mean
 
@@ -35,7 +37,8 @@ class Estimate(NamedTuple):
     @property
     def typical(self) -> Tensor:
         """Each slice's spread as one number, which does not depend on how much air there is."""
-        return slice_mean(self.spread.square()) / (slice_mean(self.spread) + TINY)
+        # Slice by slice: the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
+        return torch.cat([slice_mean(one.square()) / (slice_mean(one) + TINY) for one in self.spread.split(1)])
 
     def part(self, wanted: range) -> "Estimate":
         chosen = slice(wanted.start - self.first, wanted.stop - self.first)
@@ -44,7 +47,7 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, steps: Iterable["Step"], first: int = 0) -> "Estimate":
         images, spreads = zip(*((step.image, step.spread) for step in steps), strict=True)
-        return cls(torch.stack(images), torch.stack(spreads), first)
+        return cls(torch.stack(images), torch.stack(spreads).detach(), first)
 
 
 class Step(NamedTuple):
@@ -56,6 +59,16 @@ class Step(NamedTuple):
     typical: Tensor
     image: Tensor
     spread: Tensor
+
+
+def posed(images: Tensor, pose: int) -> Tensor:
+    """One of the eight ways to mirror and transpose a square. Pose 8 is pose 0 again."""
+    return (images.mT if pose // 4 % 2 else images).flip(MIRRORS[pose % 4])
+
+
+def _unposed(images: Tensor, pose: int) -> Tensor:
+    mirrored = images.flip(MIRRORS[pose % 4])
+    return mirrored.mT if pose // 4 % 2 else mirrored
 
 
 def _detail(image: Tensor) -> Tensor:
@@ -80,9 +93,10 @@ class Cascade(Network):
         correction_steps: int = 3,
         weight_power: float = 1.5,
         use_neighbours: bool = True,
+        extra_blocks: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.unet = UNet(CHANNELS, CONDITIONS, widths)
+        self.unet = UNet(CHANNELS, CONDITIONS, widths, extra_blocks)
         self.stages, self.correction_steps = stages, correction_steps
         self.weight_power, self.use_neighbours = weight_power, use_neighbours
 
@@ -93,6 +107,13 @@ class Cascade(Network):
     def forward(self, images: Tensor, condition: Tensor | None = None) -> Tensor:
         """One stage's network: the change to the image and the log of the new spread, in typical errors."""
         return self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
+
+    def load_weights(self, checkpoint: Checkpoint, source: PathName) -> None:
+        """Weights without extra blocks fit a network that has them, and give the same images."""
+        if not checkpoint.settings.get("extra_blocks"):
+            idle = self.unet.extras.state_dict(prefix="unet.extras.")
+            checkpoint = checkpoint._replace(weights=idle | checkpoint.weights)
+        super().load_weights(checkpoint, source)
 
     def check(self, scan: Scan) -> None:
         if min(scan.geometry.shape) < 2:
@@ -115,12 +136,6 @@ class Cascade(Network):
         image = self._solve(data.part(slice(wanted.start, wanted.stop)), empty, empty + PRIOR_VARIANCE, START_STEPS)
         return Estimate(image, empty + 0.018 * max(data.width / data.directions, 0.5) ** 0.7, wanted.start)
 
-    def _posed(self, inputs: Tensor, condition: Tensor, stage: int) -> Tensor:
-        """Each stage sees the slice in another of its eight poses, so the network's own errors do not pile up."""
-        mirror, swap = MIRRORS[stage % 4], stage // 4 % 2
-        output = self((inputs.mT if swap else inputs).flip(mirror)[None], condition[None])[0].flip(mirror)
-        return output.mT if swap else output
-
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
         change = self._correction(data, estimate) if stage else torch.zeros_like(estimate.image)
@@ -135,22 +150,23 @@ class Cascade(Network):
             detail = _detail(image) / unit
             signs = [(image - 1).clamp(-2, 4)[None], detail[None], sides, change[[below, index, above]] * (2 / unit)]
             squeezed = torch.cat(signs[1:])
-            squeezed *= (squeezed.abs() / 4 + 1).rsqrt()
+            squeezed = squeezed * squeezed.abs().div_(4).add_(1).rsqrt_()
             inputs = torch.cat([signs[0], squeezed, (estimate.spread[index] / unit + 0.02).log()[None] / 2])
             levels = [
                 unit / 0.03,
                 (noise[index].sqrt() / unit + 0.01) * 3,
-                (slice_mean(change[index].square()).sqrt() / unit + 0.02) * 5,
+                (slice_mean(change[index].detach().square()).sqrt() / unit + 0.02) * 5,
                 unit.new_tensor(data.directions / data.width * 10).clamp(max=20),
             ]
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
             with self.precision(image.device):
-                output = self._posed(inputs, condition, stage)
+                # A new pose at each stage keeps the network's own errors from piling up.
+                output = _unposed(self(posed(inputs, stage)[None], condition[None])[0], stage)
             improved = (
                 torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0]).clamp_(min=0).mul_(data.covered)
             )
-            spread = output[1].clamp(-6, 5).exp_().mul_(unit).mul_(data.covered).add_(1e-6)
+            spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
             yield Step(inputs, condition, image, unit, improved, spread)
 
     def stage_count(self, data: Measurements) -> int:

@@ -1,4 +1,4 @@
-"""What the cascade learns from: the inputs that it meets when it runs."""
+"""The first stage of training: single steps, on patches of the inputs that the cascade meets when it runs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,39 +11,50 @@ from sparsect.consistency import Measurements
 from sparsect.network import has_bfloat16
 from sparsect.volume import MU_WATER
 
-from .cascade import Cascade, Estimate
+from .cascade import Cascade, Estimate, Step, posed
 
 BRIGHTEST = 3.0  # 2000 HU, above which errors are not scored
+THINNEST = 0.05  # -950 HU, below which a pixel is air
+
+
+def measured(sample: dict[str, Any], blind: float) -> tuple[Measurements, Tensor]:
+    """A sample's measurements and true images. With probability `blind`, each of dose and water level is withheld."""
+    known = [value if torch.rand(()) >= blind else None for value in (sample["photons"], MU_WATER)]
+    data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], range(len(sample["image"])), *known))
+    return data, to_attenuation(sample["image"]) / data.water * data.covered
+
+
+def lesson(step: Step, truth: Tensor) -> dict[str, Tensor]:
+    """What `CascadeLoss` compares a step with, in the step's typical errors."""
+    error = (step.image.detach().clamp(max=BRIGHTEST) - truth.clamp(max=BRIGHTEST)) / step.typical
+    return {
+        "target": ((truth - step.corrected) / step.typical)[None],
+        # Dividing by the slice's own error makes each decibel count the same on any scan.
+        "error": (error.square().sum() / ((truth > THINNEST).sum() + 1)).sqrt().clamp(min=0.05),
+    }
 
 
 class Rollout:
     """Runs the current network on a sample and yields every stage of every slice as an example.
 
-    With probability `blind` the dose and the water level are withheld, as many real scans do.
+    It stops after `stages`: later ones have little left to teach, and the time is better spent on another scan.
     """
 
     def __init__(self, network: Cascade, stages: int = 6, blind: float = 0.3) -> None:
         self.network, self.stages, self.blind = network, stages, blind
 
     def __call__(self, sample: dict[str, Any]) -> Iterator[dict[str, Tensor]]:
-        everything = range(len(sample["image"]))
-        known = [value if torch.rand(()) >= self.blind else None for value in (sample["photons"], MU_WATER)]
-        data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], everything, *known))
-        truths = to_attenuation(sample["image"]) / data.water * data.covered
+        data, truths = measured(sample, self.blind)
+        everything = range(len(truths))
         estimate = self.network.start(data, everything)
         for stage in range(min(self.stages, self.network.stage_count(data))):
             steps = list(self.network.steps(data, estimate, everything, stage))
             for step, truth in zip(steps, truths, strict=True):
-                error = (step.image.clamp(max=BRIGHTEST) - truth.clamp(max=BRIGHTEST)) / step.typical
-                body = truth > 0.05
-                yield {
-                    "input": step.input.bfloat16() if has_bfloat16(truth.device) else step.input,
-                    "condition": step.condition,
-                    "target": ((truth - step.corrected) / step.typical)[None],
-                    # Dividing by the slice's own error makes each decibel count the same on any scan.
-                    "error": (error.square().sum() / (body.sum() + 1)).sqrt().clamp(min=0.05),
-                    "focus": body,
-                }
+                given = step.input.bfloat16() if has_bfloat16(truth.device) else step.input
+                example = lesson(step, truth) | {"input": given, "condition": step.condition, "focus": truth > THINNEST}
+                # Stages and neighbours look alike, and in one pose the network would learn them by heart.
+                pose = int(torch.randint(8, ()))
+                yield {key: posed(value, pose) if value.ndim > 1 else value for key, value in example.items()}
             estimate = Estimate.of(steps)
 
 

@@ -79,7 +79,8 @@ class Measurements:
         """W Aᵀ (A W Aᵀ + Σ)⁻¹ (y − A x): the likeliest change to `image` if `weight` is its error variance.
 
         It takes conjugate-residual steps. Unlike conjugate gradients these cannot overshoot on the part
-        of the data that no image explains, of which dense and real scans have plenty.
+        of the data that no image explains, of which dense and real scans have plenty. Gradients reach
+        `image` alone, and take the step lengths as fixed.
         """
         precondition = self.preconditioner(weight)
         residual = precondition(self.sinogram - project(image, self.geometry))
@@ -87,13 +88,13 @@ class Measurements:
         for _ in range(steps):
             pixels = backproject(residual, self.geometry).mul_(weight)
             rays = torch.addcmul(project(pixels, self.geometry), self.variance, residual)
-            energy = slice_mean(residual * rays)
+            energy = slice_mean(residual.detach() * rays.detach())
             if last:
                 carry = energy / (last[2] + TINY)
                 pixels, rays = pixels.addcmul_(last[0], carry), rays.addcmul_(last[1], carry)
             last = pixels, rays, energy
             shaped = precondition(rays)
-            length = energy / (slice_mean(rays * shaped) + TINY)
+            length = energy / (slice_mean(rays.detach() * shaped.detach()) + TINY)
             change.addcmul_(pixels, length)
             residual = residual - length * shaped
         return change

@@ -153,6 +153,17 @@ def test_correction_solves_its_linear_system():
     )
 
 
+def test_the_corrections_gradient_is_close_to_its_linear_systems():
+    geometry = turn(5, bins=24)
+    data = Measurements.of(Slab(phantoms.sinogram(geometry)[None].double() / 10, geometry, range(1), 200, 0.1))
+    image, (weight, pull) = torch.rand(1, 24, 24).double().requires_grad_(), torch.rand(2, 1, 24, 24).double() + 0.1
+    matrix = sparsect.project(torch.eye(576).double().reshape(-1, 24, 24), geometry).flatten(1).T
+    spread = matrix * weight.flatten()
+    system = spread @ matrix.T + data.variance.flatten().diag()
+    (gradient,) = torch.autograd.grad(data.correction(image, weight, 3), image, pull)
+    assert relative_error(gradient.flatten(), -matrix.T @ torch.linalg.solve(system, spread @ pull.flatten())) < 0.15
+
+
 @pytest.mark.parametrize(
     "network",
     [

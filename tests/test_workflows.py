@@ -64,7 +64,7 @@ def test_lsaae_stages_run_alone(tmp_path, dataset):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("bundle", "killed_at"), [("lsaae", 3), ("lsaae", 8), ("cascade", 4)])
+@pytest.mark.parametrize(("bundle", "killed_at"), [("lsaae", 3), ("lsaae", 8), ("cascade", 4), ("cascade", 6)])
 def test_a_resumed_run_is_exact(tmp_path, monkeypatch, dataset, bundle, killed_at):
     train(bundle, dataset, tmp_path / "whole", epochs=2, workers=2 * (bundle == "cascade"))
     step, calls = StageTrainer._iteration, []

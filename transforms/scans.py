@@ -52,7 +52,10 @@ class Projectd(Keyed):
 
 
 class RandProtocol(Randomizable, Transform):
-    """Draws one of `protocols`, or with probability `free` any scan with `views` and `photons` in these ranges."""
+    """Draws one of `protocols`, or with probability `free` any scan with `views` and `photons` in these ranges.
+
+    `noisy`, `fan` and `limited` are the shares of those with noise, a fan beam, and views over only 90° to 170°.
+    """
 
     def __init__(
         self,
@@ -62,9 +65,11 @@ class RandProtocol(Randomizable, Transform):
         photons: Sequence[float] = (2e3, 5e6),
         noisy: float = 0.55,
         fan: float = 0.45,
+        limited: float = 0.0,
     ) -> None:
         self.protocols = [get_protocol(protocol) for protocol in protocols]
         self.free, self.views, self.photons, self.noisy, self.fan = free, views, photons, noisy, fan
+        self.limited = limited
 
     def randomize(self, data: Any = None) -> None:
         random = self.R
@@ -77,6 +82,8 @@ class RandProtocol(Randomizable, Transform):
             if random.rand() < self.fan:
                 fan = {"source_ratio": _log_uniform(random, (1.1, 4)), "detector": str(random.choice(["flat", "arc"]))}
                 self._protocol = replace(self._protocol, step_deg=random.choice([360, 360, 230]) / views, **fan)  # type: ignore[arg-type]
+            if random.rand() < self.limited:
+                self._protocol = replace(self._protocol, step_deg=random.uniform(90, 170) / views)
 
     def __call__(self, data: Any = None) -> Protocol:
         self.randomize()

@@ -84,3 +84,20 @@ class PatchBatches:
             waiting += islice(stream, max(self.buffer, self.batch_size) - len(waiting))
             drawn = sorted(torch.randperm(len(waiting))[: self.batch_size].tolist(), reverse=True)
             yield default_collate([waiting.pop(index) for index in drawn])
+
+
+class WholeExamples(PatchBatches):
+    """One example per step, uncut, and prepared just before it. It may hold more than tensors."""
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        prepare: Callable[[dict[str, Any]], Iterable[Example]],
+        steps: int,
+        workers: int = 0,
+        device: Any = "cpu",
+    ) -> None:
+        super().__init__(dataset, prepare, steps, 1, patch=0, workers=workers, device=device)
+
+    def __iter__(self) -> Iterator[Example]:
+        return islice(self._stream(), self.steps)

@@ -80,8 +80,9 @@ class Run:
         self.evaluator.split.entries("train")
         if self.resume and (self.folder / "last.pt").exists():
             saved = read_checkpoint(self.folder / "last.pt")
-            if saved.settings != self.network.settings:
-                raise InputError(f"The run in {self.folder} had other network settings: {saved.settings}.")
+            earlier = type(self.network)(**saved.settings).settings  # with the defaults of what it does not name
+            if json.dumps(earlier) != json.dumps(self.network.settings):
+                raise InputError(f"The run in {self.folder} had other network settings: {json.dumps(earlier)}.")
             self.network.load_weights(saved, self.folder / "last.pt")
             self.progress = saved.training or self.progress
         elif any(self.folder.glob("*.pt")):

@@ -7,6 +7,7 @@ import torch
 from ignite.engine import Events
 from monai.engines import Trainer
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from sparsect import InputError
 from sparsect.network import has_bfloat16
@@ -22,6 +23,8 @@ class StageTrainer(Trainer):
 
     If the loss has a `discriminator`, the term of that name trains it instead.
     With n processes the batch is n times as large, and the learning rate √n times.
+    Each epoch ends on the mean of the weights over its last `averaged` share of steps. A network that makes its
+    own examples then starts the next epoch's from steady weights, and not from one step's jitter.
     """
 
     def __init__(
@@ -36,6 +39,7 @@ class StageTrainer(Trainer):
         discriminator_rate: float = 1e-4,
         mixed_precision: bool = True,
         train_handlers: Sequence[Any] = (),
+        averaged: float = 0.0,
     ) -> None:
         if min(max_epochs, len(train_data_loader)) < 1:
             raise InputError("Training needs at least one epoch of one step.")
@@ -58,6 +62,8 @@ class StageTrainer(Trainer):
                 share(module)
         self.seed = 0
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
+        self.averaged_steps = int(averaged * len(train_data_loader))
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._average)
 
     def _start_epoch(self) -> None:
         """Seed each epoch afresh, which makes a resumed run exact."""
@@ -65,6 +71,16 @@ class StageTrainer(Trainer):
         torch.manual_seed(hash((number, 0)))
         self.data_loader.first_sample = number << 32  # type: ignore[union-attr]
         self.set_data(self.data_loader)
+
+    def _average(self) -> None:
+        steps_left = -self.state.iteration % self.state.epoch_length
+        if steps_left >= self.averaged_steps:
+            return
+        if steps_left == self.averaged_steps - 1:
+            self.mean = AveragedModel(self.network)
+        self.mean.update_parameters(self.network)
+        if not steps_left:
+            self.network.load_state_dict(self.mean.module.state_dict())
 
     def _differentiate(self, loss: Tensor, module: nn.Module, keep_graph: bool = False) -> None:
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]

@@ -1,0 +1,73 @@
+"""The second stage of training: several stages at once on whole slices, with gradients through the corrections.
+
+A step that was trained alone does what is best for its own image. Here it learns what is best some stages later.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from sparsect.consistency import Measurements
+
+from .cascade import Cascade, Estimate, Step
+from .training import CascadeLoss, lesson, measured
+
+
+class Window(NamedTuple):
+    """The `stages` to learn from, and the estimate that the ones before them left."""
+
+    data: Measurements
+    estimate: Estimate
+    stages: range
+
+
+class Windows:
+    """Runs the current network on a sample up to a random window of `length` stages."""
+
+    def __init__(self, network: Cascade, length: int = 4, blind: float = 0.3) -> None:
+        self.network, self.length, self.blind = network, length, blind
+
+    def __call__(self, sample: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        data, truths = measured(sample, self.blind)
+        everything, stages = range(len(truths)), range(self.network.stage_count(data))
+        first = int(torch.randint(max(len(stages) - self.length, 0) + 1, ()))
+        estimate = self.network.start(data, everything)
+        for stage in stages[:first]:
+            estimate = Estimate.of(self.network.steps(data, estimate, everything, stage))
+        yield {"input": Window(data, estimate, stages[first : first + self.length]), "target": truths}
+
+
+def unroll(window: Window, network: Cascade) -> list[list[Step]]:
+    """The inferer: each stage's step for each slice."""
+    data, estimate, stages = window
+    network.reduced_precision = torch.is_autocast_enabled(data.water.device.type)  # as the trainer was told
+    taken = []
+    for stage in stages:
+        taken.append(list(network.steps(data, estimate, range(len(data.water)), stage)))
+        estimate = Estimate.of(taken[-1])
+    return taken
+
+
+class UnrolledLoss(CascadeLoss):
+    """The loss of every stage of a window. Images before the last count `on_the_way`."""
+
+    def __init__(self, spread_weight: float = 0.02, on_the_way: float = 0.1) -> None:
+        super().__init__(spread_weight)
+        self.on_the_way = on_the_way
+
+    def _of_stage(self, steps: list[Step], truths: Tensor) -> dict[str, Tensor]:
+        outputs = [
+            torch.stack([(step.image - step.corrected) / step.typical, (step.spread / step.typical).log()])
+            for step in steps
+        ]
+        return super().forward(torch.stack(outputs), default_collate(list(map(lesson, steps, truths))))
+
+    def forward(self, output: list[list[Step]], batch: dict[str, Tensor]) -> dict[str, Tensor]:  # type: ignore[override]
+        *earlier, last = (self._of_stage(steps, batch["target"]) for steps in output)
+        return {
+            "image": last["image"] + self.on_the_way * sum(terms["image"] for terms in earlier),
+            "spread": last["spread"] + sum(terms["spread"] for terms in earlier),
+        }
