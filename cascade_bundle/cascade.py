@@ -79,6 +79,7 @@ def _detail(image: Tensor) -> Tensor:
 class Cascade(Network):
     """All stages share one U-Net, which is told how sparse and noisy the scan is and how large its own error was.
 
+    A scan with a view per 16 pixels of width takes `stages`, and sparser ones up to `extra_stages` more.
     `correction_steps` of 0 leaves the corrections out, `weight_power` of 0 makes them unweighted, and
     `use_neighbours` off treats each slice alone.
     """
@@ -94,15 +95,16 @@ class Cascade(Network):
         weight_power: float = 1.5,
         use_neighbours: bool = True,
         extra_blocks: Sequence[int] = (),
+        extra_stages: int = 0,
     ) -> None:
         super().__init__()
         self.unet = UNet(CHANNELS, CONDITIONS, widths, extra_blocks)
-        self.stages, self.correction_steps = stages, correction_steps
+        self.stages, self.most_stages, self.correction_steps = stages, stages + extra_stages, correction_steps
         self.weight_power, self.use_neighbours = weight_power, use_neighbours
 
     @property
     def context(self) -> int:  # type: ignore[override]
-        return self.stages * self.use_neighbours
+        return self.most_stages * self.use_neighbours
 
     def forward(self, images: Tensor, condition: Tensor | None = None) -> Tensor:
         """One stage's network: the change to the image and the log of the new spread, in typical errors."""
@@ -171,7 +173,7 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Dense scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
+        return min(self.most_stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
