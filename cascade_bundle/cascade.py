@@ -21,7 +21,6 @@ CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
 START_STEPS = 5
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
-SIGMA_PER_SPREAD = 1.1  # makes ±1.96 σ cover about 95% of body pixels in validation patients
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
 OVERSHOOT = 1.25  # later stages take small, cautious steps, and get further with longer ones
@@ -79,9 +78,9 @@ def _detail(image: Tensor) -> Tensor:
 class Cascade(Network):
     """All stages share one U-Net, which is told how sparse and noisy the scan is and how large its own error was.
 
-    A scan with a view per 16 pixels of width takes `stages`, and sparser ones up to `extra_stages` more.
     `correction_steps` of 0 leaves the corrections out, `weight_power` of 0 makes them unweighted, and
-    `use_neighbours` off treats each slice alone.
+    `use_neighbours` off treats each slice alone. `sigma_per_spread` is set so that ±1.96 σ covers about 95% of
+    body pixels in validation patients.
     """
 
     name = "cascade"
@@ -95,16 +94,16 @@ class Cascade(Network):
         weight_power: float = 1.5,
         use_neighbours: bool = True,
         extra_blocks: Sequence[int] = (),
-        extra_stages: int = 0,
+        sigma_per_spread: float = 1.1,
     ) -> None:
         super().__init__()
         self.unet = UNet(CHANNELS, CONDITIONS, widths, extra_blocks)
-        self.stages, self.most_stages, self.correction_steps = stages, stages + extra_stages, correction_steps
-        self.weight_power, self.use_neighbours = weight_power, use_neighbours
+        self.stages, self.correction_steps = stages, correction_steps
+        self.weight_power, self.use_neighbours, self.sigma_per_spread = weight_power, use_neighbours, sigma_per_spread
 
     @property
     def context(self) -> int:  # type: ignore[override]
-        return self.most_stages * self.use_neighbours
+        return self.stages * self.use_neighbours
 
     def forward(self, images: Tensor, condition: Tensor | None = None) -> Tensor:
         """One stage's network: the change to the image and the log of the new spread, in typical errors."""
@@ -173,7 +172,7 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Dense scans settle sooner, and their corrections cost more."""
-        return min(self.most_stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
+        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
@@ -198,4 +197,4 @@ class Cascade(Network):
         data = Measurements.of(slab)
         (estimate,) = deque(self.estimates(data, slab.wanted, self.stage_count(data)), maxlen=1)
         water = data.water[slab.wanted.start : slab.wanted.stop]
-        return Images(estimate.image * water, estimate.spread * water * SIGMA_PER_SPREAD)
+        return Images(estimate.image * water, estimate.spread * water * self.sigma_per_spread)
