@@ -21,6 +21,7 @@ CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
 START_STEPS = 5
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
+LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
 OVERSHOOT = 1.25  # later stages take small, cautious steps, and get further with longer ones
@@ -37,7 +38,8 @@ class Estimate(NamedTuple):
     def typical(self) -> Tensor:
         """Each slice's spread as one number, which does not depend on how much air there is."""
         # Slice by slice: the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
-        return torch.cat([slice_mean(one.square()) / (slice_mean(one) + TINY) for one in self.spread.split(1)])
+        spreads = (one.clamp(max=LARGEST_SPREAD) for one in self.spread.split(1))
+        return torch.cat([slice_mean(one.square()) / (slice_mean(one) + TINY) for one in spreads])
 
     def part(self, wanted: range) -> "Estimate":
         chosen = slice(wanted.start - self.first, wanted.stop - self.first)

@@ -10,7 +10,7 @@ import sparsect
 from cascade_bundle import Cascade, Rollout, UnrolledLoss, Windows, unroll
 from cascade_bundle.cascade import posed
 from lsaae_bundle import AdversarialLoss
-from sparsect_bundles import PatchBatches, StageTrainer
+from sparsect_bundles import PatchBatches, StageTrainer, reconstruct
 from sparsect_transforms import RandProtocol
 
 
@@ -93,3 +93,11 @@ def test_idle_blocks_leave_smaller_weights_as_they_were():
     large.load_weights(small.checkpoint(), "small")
     images = torch.randn(1, 8, 16, 16)
     assert len(large.state_dict()) > len(small.state_dict()) and torch.equal(large(images), small(images))
+
+
+def test_the_shipped_cascade_stays_stable_around_metal():
+    y, x = np.ogrid[:256, :256]
+    rods, body = np.hypot(y - 140, abs(x - 128) - 28) < 6, phantoms.body(1, 256)
+    scan = sparsect.simulate(phantoms.volume(np.where(rods, 30000, body)), "noisy45")
+    errors = [np.median(abs(reconstruct(scan, method).hu - body)[body > -500]) for method in ("cascade", "fbp")]
+    assert errors[0] < errors[1] / 2
