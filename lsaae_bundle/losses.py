@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sparsect.filters import filter_views
+
 from .autoencoder import Discriminator
 
 TYPICAL_FREQUENCY = 0.04  # of an interpolation error, in cycles per bin; the ramp is about one there
@@ -18,7 +20,7 @@ def as_fbp_sees_it(error: Tensor) -> Tensor:
     """A sinogram's error with its power weighted by the ramp, which is how much of it reaches the image."""
     mirrored = torch.cat([error, error.flip(-1)], -1).float()  # a patch's edge is not detail
     frequency = torch.fft.rfftfreq(mirrored.shape[-1], device=error.device)
-    return torch.fft.irfft(torch.fft.rfft(mirrored) * (frequency / TYPICAL_FREQUENCY + 0.1).sqrt())
+    return filter_views(mirrored, (frequency / TYPICAL_FREQUENCY + 0.1).sqrt())
 
 
 class AdversarialLoss(nn.Module):
