@@ -83,6 +83,12 @@ def test_a_resumed_run_is_exact(tmp_path, monkeypatch, dataset, bundle, killed_a
     torch.testing.assert_close(cut, whole, rtol=0, atol=0)
 
 
+def test_another_methods_run_is_not_resumed(tmp_path, dataset):
+    shutil.copy(packaged_bundle("ddoct") / "models/model.pt", tmp_path / "last.pt")
+    with pytest.raises(InputError, match="other network settings"):
+        train("cascade", dataset, tmp_path, resume=True)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, dataset):
     with pytest.raises(InputError, match="not finite"):
         train("cascade", dataset, tmp_path, **{"train#loss#spread_weight": "$float('nan')"})

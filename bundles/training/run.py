@@ -1,5 +1,6 @@
 """One training or evaluation run: its folder, its checkpoints and its record in MLflow."""
 
+import inspect
 import json
 import math
 import time
@@ -80,9 +81,11 @@ class Run:
         self.evaluator.split.entries("train")
         if self.resume and (self.folder / "last.pt").exists():
             saved = read_checkpoint(self.folder / "last.pt")
-            earlier = type(self.network)(**saved.settings).settings  # with the defaults of what it does not name
-            if json.dumps(earlier) != json.dumps(self.network.settings):
-                raise InputError(f"The run in {self.folder} had other network settings: {json.dumps(earlier)}.")
+            # A setting that the checkpoint does not name was at its default.
+            accepted = inspect.signature(type(self.network).__init__).parameters.values()
+            earlier = {each.name: each.default for each in accepted if each.default is not each.empty} | saved.settings
+            if json.dumps(earlier, sort_keys=True) != json.dumps(self.network.settings, sort_keys=True):
+                raise InputError(f"The run in {self.folder} had other network settings: {saved.settings}.")
             self.network.load_weights(saved, self.folder / "last.pt")
             self.progress = saved.training or self.progress
         elif any(self.folder.glob("*.pt")):
