@@ -21,7 +21,7 @@ from peers import astra_operator
 import sparsect
 import sparsect_bundles
 from lsaae_bundle import LSAAE
-from sparsect.metrics import psnr
+from sparsect.quality.metrics import psnr
 from sparsect.simulation import benchmark_truth
 from sparsect_bundles.methods import DEFAULT_PROTOCOLS, load_method, packaged_bundle
 

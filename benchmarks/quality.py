@@ -4,7 +4,7 @@ import torch
 from scoring import arguments, cases
 
 import sparsect
-from sparsect.metrics import score
+from sparsect.quality.metrics import score
 from sparsect_bundles import load_method, prepare
 
 parser = arguments(__doc__)

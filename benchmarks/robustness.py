@@ -10,8 +10,8 @@ from scoring import arguments, case, cases, mean_psnr, volumes
 
 import sparsect
 from sparsect import Method, Protocol, Slab, Volume
-from sparsect.consistency import Measurements
-from sparsect.metrics import psnr
+from sparsect.methods.measurements import Measurements
+from sparsect.quality.metrics import psnr
 from sparsect_bundles import load_method, reconstruct
 
 # Diameter in mm, contrast in HU, and the range that the surroundings must stay in.

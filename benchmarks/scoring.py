@@ -12,7 +12,7 @@ from torch import Tensor
 
 import sparsect
 from sparsect import Method, Scan, Volume
-from sparsect.metrics import psnr
+from sparsect.quality.metrics import psnr
 from sparsect.simulation import benchmark_truth, get_protocol
 from sparsect_bundles import reconstruct
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparsect import Volume
-from sparsect.metrics import score
+from sparsect.quality.metrics import score
 from sparsect.simulation import benchmark_truth
 from sparsect.stack import Slices
 

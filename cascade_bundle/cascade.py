@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sparsect import Images, InputError, Network, Scan, Slab
-from sparsect.consistency import TINY, Measurements
 from sparsect.files.checkpoint import Checkpoint
 from sparsect.files.faults import PathName
-from sparsect.method import neighbours
-from sparsect.noise import slice_mean
+from sparsect.methods.measurements import TINY, Measurements
+from sparsect.methods.method import neighbours
+from sparsect.simulation.noise import slice_mean
 
 from .unet import UNet
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sparsect import Slab, to_attenuation
-from sparsect.consistency import Measurements
-from sparsect.network import has_bfloat16
+from sparsect.methods.measurements import Measurements
+from sparsect.methods.network import has_bfloat16
 from sparsect.volume import MU_WATER
 
 from .cascade import Cascade, Estimate, Step, posed

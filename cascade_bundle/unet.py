@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle
 
-from sparsect.network import pad_to_multiple, zeroed
+from sparsect.methods.network import pad_to_multiple, zeroed
 
 EMBEDDING = 64
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from sparsect.consistency import Measurements
+from sparsect.methods.measurements import Measurements
 
 from .cascade import Cascade, Estimate, Step
 from .training import CascadeLoss, lesson, measured

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sparsect.network import zeroed
+from sparsect.methods.network import zeroed
 
 from .blocks import DCR, conv
 from .wavelets import Wavelet

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparsect.network import zeroed
+from sparsect.methods.network import zeroed
 
 from .blocks import EFDB, conv
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from sparsect.network import pad_to_multiple, zeroed
+from sparsect.methods.network import pad_to_multiple, zeroed
 
 STEM_CHANNELS = 32
 DOWNSAMPLING = 16

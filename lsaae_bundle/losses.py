@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sparsect.filters import filter_views
+from sparsect.operators.filters import filter_views
 
 from .autoencoder import Discriminator
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from sparsect import Geometry, Images, Network, Scan, Slab, fbp
 from sparsect.errors import InputError, unknown_name
-from sparsect.method import neighbours
-from sparsect.network import pad_to_multiple, zeroed
-from sparsect.views import interpolate_views
+from sparsect.geometry.views import interpolate_views
+from sparsect.methods.method import neighbours
+from sparsect.methods.network import pad_to_multiple, zeroed
 
 from .autoencoder import Autoencoder, flat_stem, volume_stem
 

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .coverage import field_mask, sweep
 from .errors import InputError
 from .geometry import Geometry
-from .method import Method, Slab
+from .geometry.coverage import field_mask, sweep
+from .methods.method import Method, Slab
+from .methods.working_grid import working_grid
 from .operators import project
 from .scan import Scan
 from .stack import SLAB_VALUES, LazyStack, Slices
 from .volume import Volume, to_hu
-from .working_grid import working_grid
 
 log = logging.getLogger(__name__)
 

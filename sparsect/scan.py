@@ -8,8 +8,8 @@ import numpy as np
 
 from .errors import InputError
 from .geometry import Geometry, positive
+from .geometry.views import spread_views
 from .stack import LazyStack, Slices, Stack
-from .views import spread_views
 from .volume import Placement
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .errors import unknown_name
-from .filters import WINDOWS, filter_views, ramp_response
 from .geometry import FanBeam, Geometry, ParallelBeam, numbers
 from .operators import backproject, project
+from .operators.filters import WINDOWS, filter_views, ramp_response
 
 
 class _Adapter:

@@ -8,8 +8,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import mangle_type
 
 from sparsect.geometry import make_geometry
-from sparsect.kernels import gpu
-from sparsect.kernels.plan import Plan
+from sparsect.operators.kernels.planar import gpu
+from sparsect.operators.kernels.planar.plan import Plan
 
 FAN = {"source_origin_mm": 900, "source_detector_mm": 1000}
 CASES = [

@@ -12,7 +12,7 @@ from dicom_files import write_series
 from scipy import ndimage, stats
 
 import sparsect
-from sparsect.metrics import score
+from sparsect.quality.metrics import score
 from sparsect.simulation import benchmark_circle
 
 HOSTILE = "=1+1<img src=x onerror=document.title='ran'>"

@@ -18,8 +18,8 @@ from ddoct_bundle.wavelets import Wavelet
 from lsaae_bundle import LSAAE, AdversarialLoss
 from lsaae_bundle.autoencoder import SliceConv
 from sparsect import InputError, ParallelBeam, Slab
-from sparsect.consistency import Measurements
 from sparsect.files.checkpoint import write_checkpoint
+from sparsect.methods.measurements import Measurements
 from sparsect_bundles import Muon, load_method
 
 

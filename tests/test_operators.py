@@ -7,8 +7,9 @@ import torch
 from phantoms import relative_error
 
 import sparsect
-from sparsect import FanBeam, ParallelBeam, backproject, fbp, operators, project
+from sparsect import FanBeam, ParallelBeam, backproject, fbp, project
 from sparsect.geometry import make_geometry
+from sparsect.operators import radon
 
 FAN = {"source_origin_mm": 120, "source_detector_mm": 200, "bin_mm": 1.6}
 GEOMETRIES = {
@@ -40,10 +41,10 @@ def device(request, monkeypatch):
     """Without a GPU, Triton's interpreter runs its kernels on CPU tensors."""
     if request.param == "numba":
         return "cpu"
-    kernels = pytest.importorskip("sparsect.kernels.gpu")
+    kernels = pytest.importorskip("sparsect.operators.kernels.planar.gpu")
     if torch.cuda.is_available():
         return "cuda"
-    monkeypatch.setattr(operators, "_kernels", lambda _: kernels)
+    monkeypatch.setattr(radon, "_kernels", lambda _: kernels)
     monkeypatch.setattr(kernels, "MAX_BLOCK", 4096)
     monkeypatch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)
     return "cpu"
@@ -73,11 +74,11 @@ def test_projection_matches_analytic_ellipses(geometry, device):
 
 @pytest.mark.parametrize("operator", [project, backproject, fbp])
 def test_triton_agrees_with_numba(geometry, operator):
-    kernels = pytest.importorskip("sparsect.kernels.gpu")
+    kernels = pytest.importorskip("sparsect.operators.kernels.planar.gpu")
     values = torch.rand(2, *(geometry.shape if operator is project else (geometry.views, geometry.bins)))
     expected = operator(values, geometry)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(operators, "_kernels", lambda _: kernels)
+        patch.setattr(radon, "_kernels", lambda _: kernels)
         if not torch.cuda.is_available():
             patch.setattr(kernels, "MAX_BLOCK", 4096)
             patch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)

@@ -11,11 +11,11 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import sparsect
 from sparsect import InputError, Placement, add_poisson_noise, simulate
-from sparsect.metrics import psnr, score
-from sparsect.noise import ray_variance
+from sparsect.geometry.views import interpolate_views, spread_views
+from sparsect.quality.metrics import psnr, score
 from sparsect.simulation import benchmark_circle
+from sparsect.simulation.noise import ray_variance
 from sparsect.stack import LazyStack
-from sparsect.views import interpolate_views, spread_views
 from sparsect_bundles import load_method, prepare, reconstruct
 
 HU = phantoms.body(5)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import sparsect
 from sparsect.files.faults import PathName
-from sparsect.method import neighbours
+from sparsect.methods.method import neighbours
 from sparsect.volume import AIR_HU, Volume
 
 from .dictionary import Keyed, RandomKeyed, Sample

@@ -10,8 +10,8 @@ from monai.transforms import Randomizable, RandomizableTransform, Transform
 from torch import Tensor
 
 from sparsect import Geometry, Protocol, add_poisson_noise, fbp, to_attenuation, to_hu
+from sparsect.geometry.views import interpolate_views, spread_views
 from sparsect.simulation import benchmark_truth, get_protocol, measure
-from sparsect.views import interpolate_views, spread_views
 
 from .dictionary import Keyed, RandomKeyed, Sample
 

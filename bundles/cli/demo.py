@@ -16,7 +16,7 @@ def demo(output: Annotated[Path, Option(help="The folder for the picture.")] = P
     from pydicom.data import get_testdata_file
 
     from sparsect.files.atomic import free_name, staged
-    from sparsect.metrics import score
+    from sparsect.quality.metrics import score
     from sparsect.simulation import benchmark_truth
 
     from ..methods import DEFAULT_METHOD, reconstruct

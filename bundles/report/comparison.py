@@ -18,8 +18,8 @@ from sparsect.files.dicom_series import read_dataset
 from sparsect.files.faults import existing
 from sparsect.files.nifti import is_nifti
 from sparsect.files.scans import is_scan
+from sparsect.geometry.views import spread_views
 from sparsect.stack import Slices, slabs
-from sparsect.views import spread_views
 
 from ..methods import prepare
 from ..scoring import scored_slices

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel
 
 from sparsect import InputError
-from sparsect.network import has_bfloat16
+from sparsect.methods.network import has_bfloat16
 
 from .batches import Example, PatchBatches
 from .distributed import average_gradients, processes, share

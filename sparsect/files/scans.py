@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..corrections.rotation_axis import find_centre_bin, find_direction
 from ..errors import InputError, unknown_name
 from ..geometry import MAX_SIDE, Geometry, make_geometry, numbers, positive
-from ..rotation_axis import find_centre_bin, find_direction
 from ..scan import Scan
 from ..stack import LazyStack, Slices, check_size
 from ..volume import Placement

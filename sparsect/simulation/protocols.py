@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import InputError, unknown_name
-from .geometry import MAX_SIDE, FanBeam, Geometry, ParallelBeam, positive
+from ..errors import InputError, unknown_name
+from ..geometry import MAX_SIDE, FanBeam, Geometry, ParallelBeam, positive
+from ..operators import project
+from ..scan import Scan
+from ..stack import LazyStack, Slices
+from ..volume import AIR_HU, MU_WATER, Volume, to_attenuation
 from .noise import add_poisson_noise
-from .operators import project
-from .scan import Scan
-from .stack import LazyStack, Slices
-from .volume import AIR_HU, MU_WATER, Volume, to_attenuation
 
 MAX_HU = 3071
 

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .errors import InputError
-from .geometry import Geometry, ParallelBeam
+from ..errors import InputError
+from .beams import Geometry, ParallelBeam
 
 
 def spread_views(angles_deg: NDArray[np.float64], count: int) -> NDArray[np.intp]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .lanes import (
+from ..lanes import (
     LANES,
     add_picks,
     floats,

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .errors import InputError
-from .files.checkpoint import Checkpoint, read_checkpoint
-from .files.faults import PathName
+from ..errors import InputError
+from ..files.checkpoint import Checkpoint, read_checkpoint
+from ..files.faults import PathName
+from ..geometry.views import mirrors_at_half_turn
+from ..scan import Scan
+from ..simulation import get_protocol
 from .method import Method
-from .scan import Scan
-from .simulation import get_protocol
-from .views import mirrors_at_half_turn
 
 
 @cache

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .simulation import benchmark_circle
+from ..simulation import benchmark_circle
 
 SCORED_HU = (-1000, 2000)
 SOFT_TISSUE_HU = (-160, 240)

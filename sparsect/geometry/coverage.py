@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .geometry import FanBeam, Geometry
+from .beams import FanBeam, Geometry
 
 WEDGE_RATIO = 3  # a gap this many times the next largest is a missing wedge, not sparse sampling
 OFFSET_BINS = 16  # a detector lopsided by more than this, over a full turn, is there to widen the field

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
-from .coverage import field_radius_mm, is_offset_scan
-from .geometry import FanBeam, Geometry
-from .operators import project
-from .scan import Scan
+from ..geometry import FanBeam, Geometry
+from ..geometry.coverage import field_radius_mm, is_offset_scan
+from ..operators import project
+from ..scan import Scan
 
 SIGNAL = 0.05  # of a slice's largest line integral
 TRUNCATED = 0.15  # the same, at the detector's ends

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..lanes import LANES
+from ..threads import run_tasks
 from . import numba_kernels
-from .lanes import LANES
 from .plan import Plan
-from .threads import run_tasks
 
 TRACE_SLOTS, SMEAR_SLOTS = 4, 8  # slices that share one pass
 THREAD_WORTHY = 1_000_000  # pixel-views, below which waking a thread costs more than it saves

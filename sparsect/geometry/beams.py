@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import InputError, unknown_name
+from ..errors import InputError, unknown_name
 
 MAX_SIDE = 16_384
 MAX_RAYS = 2**27

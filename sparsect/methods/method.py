@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .geometry import Geometry
-from .operators import fbp
-from .scan import Scan
+from ..geometry import Geometry
+from ..operators import fbp
+from ..scan import Scan
 
 
 @dataclass(frozen=True)

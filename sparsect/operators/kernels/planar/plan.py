@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import FanBeam, Geometry
+from ....geometry import FanBeam, Geometry
 
 # Ray positions are fixed-point pixels. Integer sums are exact in any order, so both directions find
 # the very same weights, and overflow is harmless because only distances of a few pixels are read.

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .coverage import field_mask, field_radius_mm, sweep
-from .filters import filter_views, ramp_response
-from .geometry import FanBeam, Geometry
+from ..geometry import FanBeam, Geometry
+from ..geometry.coverage import field_mask, field_radius_mm, sweep
+from ..geometry.views import merge_repeats
+from ..operators import backproject, fbp, project
+from ..operators.filters import filter_views, ramp_response
+from ..simulation.noise import ray_variance, slice_mean
 from .method import Slab
-from .noise import ray_variance, slice_mean
-from .operators import backproject, fbp, project
-from .views import merge_repeats
 
 TINY = 1e-30
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .coverage import field_radius_mm, is_offset_scan, ray_weights
-from .errors import InputError, unknown_name
+from ..errors import InputError, unknown_name
+from ..geometry import MAX_SIDE, Geometry, geometry_from_key
+from ..geometry.coverage import field_radius_mm, is_offset_scan, ray_weights
 from .filters import WINDOWS, filter_views, ramp_response
-from .geometry import MAX_SIDE, Geometry, geometry_from_key
-from .kernels.plan import Plan, plan_for
+from .kernels.planar.plan import Plan, plan_for
 
 CACHED_RAYS = 2**17  # filtered in one go on a CPU, so that the spectra stay in cache
 
@@ -50,7 +50,7 @@ def _run(values: Tensor, geometry: Geometry, window: str, to_image: bool) -> Ten
 
 
 def _kernels(device: torch.device) -> ModuleType:
-    return import_module(".kernels.gpu" if device.type == "cuda" else ".kernels.cpu", __package__)
+    return import_module(".kernels.planar.gpu" if device.type == "cuda" else ".kernels.planar.cpu", __package__)
 
 
 def _joseph(values: Tensor, geometry: Geometry, to_image: bool) -> Tensor:

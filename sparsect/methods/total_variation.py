@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .consistency import TINY, Measurements
-from .geometry import positive
+from ..geometry import positive
+from ..operators import backproject, project
+from ..simulation.noise import slice_mean
+from .measurements import TINY, Measurements
 from .method import Images, Method, Slab
-from .noise import slice_mean
-from .operators import backproject, project
 
 PACE = 0.02  # the primal step, in units of water
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import InputError
-from .geometry import Geometry, ParallelBeam, positive
+from ..errors import InputError
+from ..geometry import Geometry, ParallelBeam, positive
 
 STARVED_COUNT = 0.5  # stands in for zero photons, whose logarithm is infinite
 MAX_PHOTONS = 1e15

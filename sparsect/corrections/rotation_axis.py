@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 
-from .coverage import sweep
-from .errors import InputError
-from .geometry import FanBeam, Geometry
-from .stack import Slices
+from ..errors import InputError
+from ..geometry import FanBeam, Geometry
+from ..geometry.coverage import sweep
+from ..stack import Slices
 
 COMPARED_VIEWS = 64
 

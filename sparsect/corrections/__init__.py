@@ -1,0 +1,1 @@
+"""What a measured scan needs before it is reconstructed."""

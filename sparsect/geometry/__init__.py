@@ -1,0 +1,14 @@
+"""Beams and grids, what their angles cover, and choosing and merging views."""
+
+from .beams import MAX_SIDE, FanBeam, Geometry, ParallelBeam, geometry_from_key, make_geometry, numbers, positive
+
+__all__ = [
+    "MAX_SIDE",
+    "FanBeam",
+    "Geometry",
+    "ParallelBeam",
+    "geometry_from_key",
+    "make_geometry",
+    "numbers",
+    "positive",
+]

@@ -1,0 +1,1 @@
+"""Ways to turn a slab of a scan into images."""

@@ -1,0 +1,5 @@
+"""Forward projection, backprojection and FBP."""
+
+from .radon import backproject, fbp, project
+
+__all__ = ["backproject", "fbp", "project"]

@@ -1,0 +1,1 @@
+"""Kernels for parallel and fan beams."""

@@ -1,0 +1,5 @@
+"""Protocols and photon noise."""
+
+from .protocols import PROTOCOLS, Protocol, benchmark_circle, benchmark_truth, get_protocol, measure, simulate
+
+__all__ = ["PROTOCOLS", "Protocol", "benchmark_circle", "benchmark_truth", "get_protocol", "measure", "simulate"]

@@ -1,0 +1,1 @@
+"""Iterative solvers. They know only a projector and tensors."""
