@@ -13,6 +13,7 @@ from .methods.method import Slab as Slab
 from .methods.network import Network as Network
 from .methods.total_variation import SartTv as SartTv
 from .methods.total_variation import Tv as Tv
+from .operators import Projector as Projector
 from .operators import backproject as backproject
 from .operators import fbp as fbp
 from .operators import project as project

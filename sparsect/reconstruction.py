@@ -43,6 +43,8 @@ class Reconstruction:
     method: Method
     device: torch.device | str = field(default_factory=default_device)
     slab_size: int | None = None
+    fall_back: bool = True
+    warnings: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         if self.slab_size is not None and self.slab_size < 1:

@@ -1,5 +1,6 @@
 """Forward projection, backprojection and FBP."""
 
+from .projector import Projector
 from .radon import backproject, fbp, project
 
-__all__ = ["backproject", "fbp", "project"]
+__all__ = ["Projector", "backproject", "fbp", "project"]
