@@ -1,14 +1,8 @@
 """The `sparsect` command. Commands import what they need when they run, so that `--help` is instant."""
 
-import logging
-import signal
-import sys
-
 import typer
 
-from sparsect.errors import InputError
-
-from ..console import printable
+from ..console import one_line_errors, show_notes, unwind_on_signals
 from . import ablate, compare, demo, reconstruct, serve, simulate
 
 app = typer.Typer(
@@ -24,12 +18,7 @@ app.add_typer(serve.app, name="serve")
 
 
 def main() -> None:
-    notes = logging.getLogger("sparsect")
-    notes.setLevel(logging.INFO)
-    notes.handlers = [logging.StreamHandler(sys.stdout)]
-    # As an exception, a kill unwinds the writers, which then remove their drafts.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    show_notes()
+    unwind_on_signals()
+    with one_line_errors():
         app()
-    except (InputError, OSError, MemoryError) as fault:
-        sys.exit(f"Error: {printable(str(fault) or 'Out of memory.')}")
