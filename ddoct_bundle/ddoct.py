@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sparsect import Geometry, Images, InputError, Network, ParallelBeam, Scan, Slab, fbp
+from sparsect.geometry.angles import fold_angles
 from sparsect.simulation import get_protocol
 
 from .blocks import ESA_MIN_SIDE
@@ -84,7 +85,7 @@ class DDoCT(Network):
 
     def reconstruct(self, slab: Slab) -> Images:
         assert slab.mu_water
-        order = torch.from_numpy(np.argsort(np.round(slab.geometry.angles_deg, 1) % 360))
+        order = torch.from_numpy(np.argsort(fold_angles(slab.geometry.angles_deg)))
         sinogram = scaled(slab.sinogram[:, order], slab.geometry, slab.mu_water)
         images = self.slice_by_slice(lambda views: self.restore(views, slab.geometry).image, sinogram)
         return Images(images[:, 0].clamp(min=0) * slab.mu_water)

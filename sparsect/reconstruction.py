@@ -11,7 +11,8 @@ import torch
 
 from .errors import InputError
 from .geometry import Geometry
-from .geometry.coverage import field_mask, sweep
+from .geometry.angles import angular_coverage
+from .geometry.coverage import field_mask
 from .methods.method import Method, Slab
 from .methods.working_grid import working_grid
 from .operators import project
@@ -52,7 +53,8 @@ class Reconstruction:
         self.method.check(self.scan)
         if isinstance(self.method, torch.nn.Module):
             self.method.to(self.device).eval()
-        if not (half_turn := sweep(self.scan.geometry.angles_deg, 180)).complete and half_turn.shares.sum() < 170:
+        half_turn = angular_coverage(self.scan.geometry.angles_deg, 180)
+        if not half_turn.complete and half_turn.shares.sum() < 170:
             log.warning(
                 "The views cover only %.0f°, so edges along the missing directions are lost.", half_turn.shares.sum()
             )
@@ -92,7 +94,7 @@ class Reconstruction:
         self._missed = self._measured = 0.0
         covered = torch.from_numpy(field_mask(geometry)).to(self.device)
         every = math.ceil(geometry.views / AGREEMENT_VIEWS)
-        checked = geometry.with_angles(geometry.angles_deg[::every])
+        checked = geometry.take(slice(None, None, every))
         for slab in self._slabs(geometry, radius_mm):
             with torch.no_grad():
                 attenuation, error = self.method.reconstruct(slab)

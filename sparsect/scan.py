@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from .checks import positive
 from .errors import InputError
-from .geometry import Geometry, positive
+from .geometry import Geometry
 from .geometry.views import spread_views
 from .stack import LazyStack, Slices, Stack
 from .volume import Placement
@@ -30,7 +31,7 @@ class Scan:
         if not isinstance(self.stack, LazyStack):
             values = np.asarray(self.stack, np.float32)
             object.__setattr__(self, "stack", values[None] if values.ndim == 2 else values)
-        expected = self.geometry.views, self.geometry.bins
+        expected = self.geometry.data_shape
         if self.stack.shape[1:] != expected:
             raise InputError(f"The geometry needs sinograms of (views, bins) = {expected}, not {self.stack.shape}.")
         if self.placement is None:
@@ -55,4 +56,4 @@ class Scan:
         """Keep `count` evenly spread views."""
         kept = spread_views(self.geometry.angles_deg, count)
         stack = LazyStack((len(self.stack), count, self.geometry.bins), lambda a, b: self.stack[a:b][:, kept])
-        return replace(self, stack=stack, geometry=self.geometry.with_angles(self.geometry.angles_deg[kept]))
+        return replace(self, stack=stack, geometry=self.geometry.take(kept))

@@ -39,9 +39,32 @@ def test_torch_radon_adapter(ours, theirs):
 def test_filtered_backprojection_gives_the_image_back(spacing):
     radon = Radon(128, np.linspace(0, np.pi, 200, endpoint=False), round(128 / spacing), spacing, clip_to_circle=True)
     image = radon.backprojection(radon.filter_sinogram(radon.forward(PHANTOM)))
-    assert relative_error(image, PHANTOM) < 0.06
-    assert image[0, 0] == 0 and not radon.forward(torch.eye(128) * (torch.arange(128) < 9)).any()
+    seen = torch.from_numpy(np.hypot(*phantoms.grid_mm(radon.geometry)) <= 64)
+    assert relative_error(image * seen, PHANTOM) < 0.06
     assert radon.forward(PHANTOM.half()).dtype == torch.float16
+
+
+@pytest.mark.parametrize(
+    ("radon", "radius"),
+    [
+        (Radon(64, ANGLES, clip_to_circle=True), 32),
+        (Radon(64, ANGLES, det_count=40, det_spacing=2, clip_to_circle=True), 20),
+        (Radon(64, ANGLES, det_count=80, clip_to_circle=True), 40),
+        (RadonFanbeam(64, ANGLES, 128, det_count=50, clip_to_circle=True), 25),
+    ],
+)
+def test_clipping_is_to_half_the_bin_count_as_in_torch_radon(radon, radius):
+    inside = torch.from_numpy(np.hypot(*np.mgrid[-31.5:32, -31.5:32]) <= radius)
+    assert torch.equal(radon.backprojection(torch.ones(50, radon.det_count)) > 0, inside)
+    assert torch.equal(radon.forward(torch.ones(64, 64)), sparsect.project(inside, radon.geometry))
+
+
+@pytest.mark.parametrize("radon", [Radon(128, ANGLES), RadonFanbeam(128, ANGLES, 256)])
+def test_angles_are_negated_and_filters_take_any_case_as_in_torch_radon(radon):
+    assert radon.angles.numpy() == pytest.approx(-ANGLES)
+    views = radon.forward(PHANTOM)
+    for written, meant in ("Hann", "hann"), ("RAM-LAK", "ramp"), ("Shepp-Logan", "shepp-logan"):
+        assert torch.equal(radon.filter_sinogram(views, written), radon.filter_sinogram(views, meant))
 
 
 def test_joseph_weights_are_those_of_astras_linear_model():

@@ -9,7 +9,7 @@ from phantoms import relative_error
 import sparsect
 from sparsect import FanBeam, ParallelBeam, backproject, fbp, project
 from sparsect.geometry import make_geometry
-from sparsect.operators import radon
+from sparsect.operators import planar
 
 FAN = {"source_origin_mm": 120, "source_detector_mm": 200, "bin_mm": 1.6}
 GEOMETRIES = {
@@ -44,14 +44,14 @@ def device(request, monkeypatch):
     kernels = pytest.importorskip("sparsect.operators.kernels.planar.gpu")
     if torch.cuda.is_available():
         return "cuda"
-    monkeypatch.setattr(radon, "_kernels", lambda _: kernels)
+    monkeypatch.setattr(planar, "_kernels", lambda _: kernels)
     monkeypatch.setattr(kernels, "MAX_BLOCK", 4096)
     monkeypatch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)
     return "cpu"
 
 
 def test_properties(geometry, device):
-    images, views = torch.randn(3, *geometry.shape).to(device), torch.randn(3, geometry.views, geometry.bins).to(device)
+    images, views = torch.randn(3, *geometry.shape).to(device), torch.randn(3, *geometry.data_shape).to(device)
     images[2], views[2] = 2 * images[0] - 3 * images[1], 2 * views[0] - 3 * views[1]
     images.requires_grad_(), views.requires_grad_()
     rays, pixels, filtered = project(images, geometry), backproject(views, geometry), fbp(views, geometry)
@@ -75,10 +75,10 @@ def test_projection_matches_analytic_ellipses(geometry, device):
 @pytest.mark.parametrize("operator", [project, backproject, fbp])
 def test_triton_agrees_with_numba(geometry, operator):
     kernels = pytest.importorskip("sparsect.operators.kernels.planar.gpu")
-    values = torch.rand(2, *(geometry.shape if operator is project else (geometry.views, geometry.bins)))
+    values = torch.rand(2, *(geometry.shape if operator is project else geometry.data_shape))
     expected = operator(values, geometry)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(radon, "_kernels", lambda _: kernels)
+        patch.setattr(planar, "_kernels", lambda _: kernels)
         if not torch.cuda.is_available():
             patch.setattr(kernels, "MAX_BLOCK", 4096)
             patch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)
@@ -90,7 +90,7 @@ def test_triton_agrees_with_numba(geometry, operator):
 
 @pytest.mark.parametrize("slices", [2, 9, 21])
 def test_batch_equals_loop(geometry, slices):
-    images, views = torch.randn(slices, *geometry.shape), torch.randn(slices, geometry.views, geometry.bins)
+    images, views = torch.randn(slices, *geometry.shape), torch.randn(slices, *geometry.data_shape)
     for operator, values in (project, images), (backproject, views), (fbp, views):
         assert torch.equal(operator(values, geometry), torch.stack([operator(one, geometry) for one in values]))
 
@@ -120,7 +120,7 @@ def test_fine_phantom_is_within_one_percent():
 
 
 RANDOM_TURN = np.random.default_rng(1).uniform(0, 360, 900)
-SWEEPS = {
+ORBITS = {
     "full turn": np.arange(360.0),
     "both 0 and 360": np.linspace(0, 360, 361),
     "uneven and unsorted": np.r_[RANDOM_TURN, RANDOM_TURN[:300] / 5],
@@ -131,9 +131,9 @@ SWEEPS = {
 
 
 @pytest.mark.parametrize("name", ["parallel", "off-centre", "oblong", "flat", "arc", "flat, off-centre"])
-@pytest.mark.parametrize("sweep", SWEEPS)
-def test_fbp_recovers_ellipses(name, sweep):
-    geometry = build(GEOMETRIES[name], SWEEPS[sweep])
+@pytest.mark.parametrize("orbit", ORBITS)
+def test_fbp_recovers_ellipses(name, orbit):
+    geometry = build(GEOMETRIES[name], ORBITS[orbit])
     image, truth = fbp(phantoms.sinogram(geometry), geometry, "hann"), phantoms.image(geometry)
     flat = torch.nn.functional.max_pool2d(torch.stack([truth, -truth]), 5, 1, 2).sum(0) == 0
     assert (image - truth)[flat & (truth > 0)].abs().mean() < 0.004

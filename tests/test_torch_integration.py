@@ -117,7 +117,7 @@ def test_narrower_cpus_agree(features, tmp_path):
 def test_kernels_are_cached_when_the_install_cannot_be_written(tmp_path):
     shutil.copytree(Path(sparsect.__file__).parent, tmp_path / "sparsect", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "sparsect/operators/kernels/planar/__pycache__").touch()  # blocks root too, which permissions would not
-    code = CHECKSUMS + "print(len(sparsect.operators.kernels.planar.numba_kernels.trace.stats.cache_hits))"
+    code = CHECKSUMS + "print(len(sparsect.operators.kernels.planar.numba_kernels.project.stats.cache_hits))"
     code = code.replace("import torch, sparsect", "import torch, sparsect.operators.kernels.planar.numba_kernels")
     hits = [run_python(code, tmp_path, XDG_CACHE_HOME=str(tmp_path / "cache")).split()[-1] for _ in range(2)]
     assert hits == ["0", "1"]

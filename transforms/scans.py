@@ -111,7 +111,7 @@ class SparseSample(Transform):
 
     def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
         kept = spread_views(geometry.angles_deg, self.views)
-        return sinogram[..., kept, :], geometry.with_angles(geometry.angles_deg[kept])
+        return sinogram[..., kept, :], geometry.take(kept)
 
 
 class InterpolateViews(Transform):

@@ -107,7 +107,7 @@ def _unseen_error(case: Case, images: Slices, first: int) -> list[float]:
     unseen = np.setdiff1d(np.arange(geometry.views), spread_views(geometry.angles_deg, case.scan.geometry.views))
     attenuation = torch.tensor(water * (1 + images / 1000) if water else images)
     measured = case.whole.stack[first : first + len(images)][:, unseen]
-    missed = sparsect.project(attenuation, geometry.with_angles(geometry.angles_deg[unseen])).numpy() - measured
+    missed = sparsect.project(attenuation, geometry.take(unseen)).numpy() - measured
     return (100 * np.linalg.norm(missed, axis=(1, 2)) / np.linalg.norm(measured, axis=(1, 2)).clip(min=1e-30)).tolist()
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 
 from ..errors import InputError
-from ..geometry import FanBeam, Geometry
-from ..geometry.coverage import sweep
+from ..geometry import Geometry
+from ..geometry.angles import WEDGE_RATIO, angular_coverage, distinct_angles, fold_angles
 from ..stack import Slices
 
 COMPARED_VIEWS = 64
@@ -15,17 +15,17 @@ COMPARED_VIEWS = 64
 
 def _disagreement(views: Slices, geometry: Geometry, centre_bin: float) -> float:
     """How much rays differ from those that run along the same line the other way, if the axis is there."""
-    angles, order = np.unique(geometry.angles_deg % 360, return_index=True)
+    distinct = distinct_angles(geometry.angles_deg)
+    angles, order, ring = distinct.angles_deg, distinct.first, distinct.ring()
     step, bins = np.median(np.diff(angles)), np.arange(geometry.bins)
     mirrored = 2 * centre_bin - bins
     turn = 180 - 2 * np.rad2deg(replace(geometry, centre_bin=centre_bin).rays()[0])
     chosen = np.unique(np.linspace(0, len(angles) - 1, COMPARED_VIEWS).astype(int))
-    ring = np.concatenate([angles[-1:] - 360, angles, angles[:1] + 360])
-    opposite = (angles[chosen, None] + turn) % 360
+    opposite = fold_angles(angles[chosen, None] + turn)
     place = np.interp(opposite, ring, np.arange(len(ring)))
     nearest = np.rint(place).astype(int)
     # Across a missing wedge only the view at its edge is of use.
-    place = np.where(np.diff(ring)[place.astype(int).clip(max=len(angles))] > 3 * step, nearest, place)
+    place = np.where(np.diff(ring)[place.astype(int).clip(max=len(angles))] > WEDGE_RATIO * step, nearest, place)
     seen = (np.abs(ring[nearest] - opposite) <= 1.01 * step) & (mirrored >= 0) & (mirrored <= bins[-1])
     if seen.sum() < 8:
         return np.inf
@@ -58,8 +58,8 @@ def find_centre_bin(views: Slices, geometry: Geometry) -> float:
     rim = max(1, geometry.bins // 50)
     air = np.median(np.concatenate([views[:, :rim], views[:, -rim:]], 1), axis=1, keepdims=True)
     mass = (views - air).sum(1)
-    half_turn = not isinstance(geometry, FanBeam) and not sweep(geometry.angles_deg, 360).complete
-    if half_turn and geometry.views > 3 and mass.std() < 0.02 * mass.mean():
+    half_turn = not angular_coverage(geometry.angles_deg).complete
+    if geometry.conserves_mass and half_turn and geometry.views > 3 and mass.std() < 0.02 * mass.mean():
         # Half a turn has next to no opposite rays. But an object that stays in view has a centre of
         # mass, which circles the axis.
         angles = np.deg2rad(geometry.angles_deg)

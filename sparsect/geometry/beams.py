@@ -2,36 +2,21 @@
 
 import json
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..checks import numbers, positive
 from ..errors import InputError, unknown_name
+from .angles import angular_coverage, distinct_angles
+from .redundancy import offset_weights, parker_weights
 
 MAX_SIDE = 16_384
 MAX_RAYS = 2**27
-
-
-def numbers(name: str, value: Any) -> NDArray[np.float64]:
-    """Return `value` as a flat array of finite numbers."""
-    try:
-        array = np.array(value.tolist() if hasattr(value, "tolist") else value, np.float64).ravel()
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numeric.") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds NaN or infinity.")
-    return array
-
-
-def positive(name: str, value: Any) -> float:
-    """Return `value` as one number above zero."""
-    array = numbers(name, value)
-    if array.size != 1 or array[0] <= 0:
-        raise InputError(f"{name} must be one number above zero, not {array[:4].tolist()}.")
-    return float(array[0])
+OFFSET_BINS = 16  # a detector lopsided by more than this, over a full turn, is there to widen the field
 
 
 def _side(name: str, value: Any) -> int:
@@ -49,7 +34,7 @@ def _pair(name: str, value: Any) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Geometry:
+class Geometry(ABC):
     """What every beam shares. Build a `ParallelBeam` or a `FanBeam`.
 
     `image_size` and `pixel_mm` are one number, or (rows, columns). Left out, they span the detector
@@ -68,6 +53,11 @@ class Geometry:
     views: int = field(init=False, repr=False)
     # The settings as text, which is how a geometry passes through torch's dispatcher.
     key: str = field(init=False, repr=False)
+
+    # The turn after which a view runs along the same lines as before.
+    period_deg: ClassVar[int]
+    # Whether every view of an object has the same sum, and its centre of mass where the object's projects to.
+    conserves_mass: ClassVar[bool]
 
     def __post_init__(self) -> None:
         angles = numbers("angles_deg", self.angles_deg)
@@ -109,7 +99,12 @@ class Geometry:
         """The arguments that rebuild this geometry through `make_geometry`."""
         return {item.name: getattr(self, item.name) for item in fields(self) if item.init}
 
+    def take(self, views: slice | ArrayLike) -> Self:
+        """The scan of these views alone, given as a slice, their numbers or a mask."""
+        return self.with_angles(self.angles_deg[views])
+
     def with_angles(self, angles_deg: ArrayLike) -> Self:
+        """The same scanner at other angles. To choose among the views that it has, use `take`."""
         return replace(self, angles_deg=angles_deg)
 
     def with_split_bins(self, parts: int) -> Self:
@@ -124,9 +119,9 @@ class Geometry:
         return replace(self, **{name: np.round(np.divide(value, unit), 6) for name, value in lengths.items()})
 
     @property
-    def axis_bin_mm(self) -> float:
-        """The width of a bin as it appears at the rotation axis."""
-        return self.bin_mm
+    def data_shape(self) -> tuple[int, int]:
+        """Of one sinogram: (views, bins)."""
+        return self.views, self.bins
 
     @property
     def corner_mm(self) -> float:
@@ -138,13 +133,84 @@ class Geometry:
         offset_mm = ((np.arange(self.bins) if bins is None else np.asarray(bins)) - self.centre_bin) * self.bin_mm
         return self._rays_at(offset_mm)
 
+    @property
+    def detector_reach_mm(self) -> tuple[float, float]:
+        """How far from the axis the rays to the detector's two ends pass."""
+        low, high = np.abs(self.rays([-0.5, self.bins - 0.5])[1]).tolist()
+        return low, high
+
+    @property
+    def off_centre_bins(self) -> float:
+        """How many more bins lie after the axis than before it."""
+        return self.bins - 1 - 2 * self.centre_bin
+
+    @property
+    def is_offset_scan(self) -> bool:
+        """Whether opposite views make up for a detector that reaches further to one side."""
+        return abs(self.off_centre_bins) > OFFSET_BINS and angular_coverage(self.angles_deg).complete
+
+    @property
+    def directions(self) -> int:
+        """How many views show something that no other does."""
+        return len(distinct_angles(self.angles_deg, self.period_deg).angles_deg)
+
+    def redundancy_weights(self) -> NDArray[np.float64]:
+        """(views, bins or 1): the angle in radians that each ray stands for, so that each line counts once."""
+        if not self.is_offset_scan:
+            return self._centred_weights()
+        shares = np.deg2rad(angular_coverage(self.angles_deg).shares)
+        return shares[:, None] * offset_weights(self.rays()[1], *self.detector_reach_mm)
+
+    @property
+    def mirrors_at_half_turn(self) -> bool:
+        """Whether the view at θ + 180° is the view at θ with its bins reversed."""
+        return self.period_deg == 180 and abs(self.off_centre_bins) < 1e-3
+
+    @property
+    def arc_step(self) -> float:
+        """The angle between the bins of an arc detector in radians, and zero for a flat one."""
+        return 0.0
+
+    @property
+    @abstractmethod
+    def source_radius_mm(self) -> float:
+        """Of the source's circle, which the image has to stay inside. It is infinite for parallel rays."""
+
+    @property
+    @abstractmethod
+    def axis_bin_mm(self) -> float:
+        """The width of a bin as it appears at the rotation axis."""
+
+    @abstractmethod
     def _rays_at(self, offset_mm: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return np.zeros_like(offset_mm), offset_mm
+        """`rays`, for places on the detector."""
+
+    @abstractmethod
+    def _centred_weights(self) -> NDArray[np.float64]:
+        """`redundancy_weights`, for a detector that reaches about as far to both sides."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ParallelBeam(Geometry):
     """Parallel rays: at angle θ the point (x, y) lands at x cos θ + y sin θ."""
+
+    period_deg = 180
+    conserves_mass = True
+
+    @property
+    def source_radius_mm(self) -> float:
+        return math.inf
+
+    @property
+    def axis_bin_mm(self) -> float:
+        return self.bin_mm
+
+    def _rays_at(self, offset_mm: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        return np.zeros_like(offset_mm), offset_mm
+
+    def _centred_weights(self) -> NDArray[np.float64]:
+        shares = angular_coverage(self.angles_deg, self.period_deg).shares[:, None]
+        return shares * math.pi / shares.sum()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -154,6 +220,9 @@ class FanBeam(Geometry):
     source_origin_mm: float
     source_detector_mm: float
     detector: str = "flat"
+
+    period_deg = 360  # opposite views share only their central ray
+    conserves_mass = False
 
     def __post_init__(self) -> None:
         self._set(source_origin_mm=positive("source_origin_mm", self.source_origin_mm))
@@ -172,6 +241,14 @@ class FanBeam(Geometry):
             raise InputError("The detector reaches more than 80° from the central ray; check bin_mm.")
 
     @property
+    def arc_step(self) -> float:
+        return self.bin_mm / self.source_detector_mm if self.detector == "arc" else 0.0
+
+    @property
+    def source_radius_mm(self) -> float:
+        return self.source_origin_mm
+
+    @property
     def axis_bin_mm(self) -> float:
         return self.bin_mm * self.source_origin_mm / self.source_detector_mm
 
@@ -179,6 +256,16 @@ class FanBeam(Geometry):
         ratio = offset_mm / self.source_detector_mm
         fan_angle = ratio if self.detector == "arc" else np.arctan(ratio)
         return fan_angle, self.source_origin_mm * np.sin(fan_angle)
+
+    def _centred_weights(self) -> NDArray[np.float64]:
+        turn, fan_angle = angular_coverage(self.angles_deg), self.rays()[0]
+        shares = np.deg2rad(turn.shares)[:, None]
+        if turn.complete:
+            return shares / 2
+        arc = shares.sum()
+        if arc <= math.pi - 2 * np.abs(fan_angle).max():  # no line is measured twice
+            return shares * math.pi / arc
+        return shares * parker_weights(np.deg2rad(turn.travelled), fan_angle, arc) * max(1, math.pi / arc)
 
 
 def make_geometry(**settings: Any) -> Geometry:
@@ -191,6 +278,5 @@ def make_geometry(**settings: Any) -> Geometry:
     return ParallelBeam(**settings)
 
 
-@lru_cache(maxsize=32)
 def geometry_from_key(key: str) -> Geometry:
     return make_geometry(**json.loads(key))

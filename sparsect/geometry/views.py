@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ..errors import InputError
-from .beams import Geometry, ParallelBeam
+from .angles import distinct_angles, fold_angles
+from .beams import Geometry
 
 
 def spread_views(angles_deg: NDArray[np.float64], count: int) -> NDArray[np.intp]:
@@ -22,17 +23,14 @@ def spread_views(angles_deg: NDArray[np.float64], count: int) -> NDArray[np.intp
     return np.argsort(angles_deg, kind="stable")[ranks]
 
 
-def mirrors_at_half_turn(geometry: Geometry) -> bool:
-    """Whether the view at θ + 180° is the view at θ with its bins reversed."""
-    return isinstance(geometry, ParallelBeam) and abs(2 * geometry.centre_bin - geometry.bins + 1) < 1e-3
-
-
 def merge_repeats(sinogram: Tensor, variance: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor, Geometry]:
     """Average the views that measure the same rays, and sort them by angle."""
-    period = 180 if mirrors_at_half_turn(geometry) else 360
-    angles = np.round(geometry.angles_deg % 360, 6) % 360
-    distinct, which, repeats = np.unique(np.round(angles % period, 6), return_inverse=True, return_counts=True)
-    mirrored, group, count = (torch.as_tensor(a, device=sinogram.device) for a in (angles >= period, which, repeats))
+    period = 180 if geometry.mirrors_at_half_turn else 360
+    distinct = distinct_angles(geometry.angles_deg, period)
+    half_turn_on = fold_angles(geometry.angles_deg) - fold_angles(geometry.angles_deg, period) > 90
+    mirrored, group, count = (
+        torch.as_tensor(array, device=sinogram.device) for array in (half_turn_on, distinct.of_view, distinct.repeats)
+    )
 
     def mean(views: Tensor) -> Tensor:
         views = torch.where(mirrored[:, None], views.flip(-1), views)
@@ -40,19 +38,18 @@ def merge_repeats(sinogram: Tensor, variance: Tensor, geometry: Geometry) -> tup
             views.new_zeros(*views.shape[:-2], len(count), geometry.bins).index_add(-2, group, views) / count[:, None]
         )
 
-    return mean(sinogram), mean(variance) / count[:, None], geometry.with_angles(distinct)
+    return mean(sinogram), mean(variance) / count[:, None], geometry.with_angles(distinct.angles_deg)
 
 
 def interpolate_views(sinogram: Tensor, geometry: Geometry, angles_deg: ArrayLike) -> Tensor:
     """The views at `angles_deg`, linear in angle. Past 180° a parallel scan goes on with its detector flipped."""
     known = geometry.angles_deg
-    if mirrors_at_half_turn(geometry):
+    if geometry.mirrors_at_half_turn:
         sinogram, known = torch.cat([sinogram, sinogram.flip(-1)], -2), np.concatenate([known, known + 180])
-    known, first = np.unique(np.round(known % 360, 6) % 360, return_index=True)
-    ring = np.concatenate([known[-1:] - 360, known, known[:1] + 360])
-    place = np.interp(np.asarray(angles_deg) % 360, ring, np.arange(-1, len(known) + 1))
+    distinct = distinct_angles(known)
+    count = len(distinct.first)
+    place = np.interp(fold_angles(angles_deg), distinct.ring(), np.arange(-1, count + 1))
     before = np.floor(place).astype(int)
     share = torch.as_tensor(place - before, dtype=sinogram.dtype, device=sinogram.device)[:, None]
-    return torch.lerp(
-        sinogram[..., first[before % len(known)], :], sinogram[..., first[(before + 1) % len(known)], :], share
-    )
+    earlier, later = (sinogram[..., distinct.first[rank % count], :] for rank in (before, before + 1))
+    return torch.lerp(earlier, later, share)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..geometry import FanBeam, Geometry
-from ..geometry.coverage import field_mask, field_radius_mm, sweep
+from ..geometry import Geometry
+from ..geometry.coverage import field_mask, field_radius_mm
 from ..geometry.views import merge_repeats
 from ..operators import backproject, fbp, project
 from ..operators.filters import filter_views, ramp_response
@@ -56,10 +56,7 @@ class Measurements:
     @property
     def directions(self) -> float:
         """How many views show something that no other does."""
-        if isinstance(self.geometry, FanBeam):
-            # Opposite views of a fan share only their central ray.
-            return self.geometry.views
-        return sweep(self.geometry.angles_deg, 180).directions
+        return self.geometry.directions
 
     def preconditioner(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
         """About (A W Aᵀ + Σ)⁻¹: a ramp that goes flat where views stop overlapping, between two scalings."""

@@ -14,7 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from ..errors import InputError
 from ..files.checkpoint import Checkpoint, read_checkpoint
 from ..files.faults import PathName
-from ..geometry.views import mirrors_at_half_turn
+from ..geometry.angles import fold_angles
 from ..scan import Scan
 from ..simulation import get_protocol
 from .method import Method
@@ -92,9 +92,9 @@ class Network(nn.Module, Method):
 
     def require_protocol(self, scan: Scan, protocols: Sequence[Any]) -> None:
         """Refuse all but the parallel scans with the angles of one of `protocols`, as fixed networks must."""
-        geometry, angles = scan.geometry, np.sort(np.round(scan.geometry.angles_deg, 3) % 360)
-        known = [np.sort(get_protocol(protocol).angles_deg % 360) for protocol in protocols]
-        if not mirrors_at_half_turn(geometry):
+        geometry, angles = scan.geometry, np.sort(fold_angles(scan.geometry.angles_deg))
+        known = [np.sort(fold_angles(get_protocol(protocol).angles_deg)) for protocol in protocols]
+        if not geometry.mirrors_at_half_turn:
             fault = "a parallel beam with its axis on the middle bin"
         elif not any(len(angles) == len(expected) and np.allclose(angles, expected, atol=0.01) for expected in known):
             fault = f"the angles of {', '.join(map(str, protocols))}, not for these {geometry.views} views"

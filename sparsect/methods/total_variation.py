@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..geometry import positive
+from ..checks import positive
 from ..operators import backproject, project
 from ..simulation.noise import slice_mean
 from .measurements import TINY, Measurements
@@ -101,7 +101,7 @@ class SartTv(_Iterative):
         sweeps = []
         # In golden-ratio order each subset is far in angle from the one before.
         for first in sorted(range(count), key=lambda n: n * (math.sqrt(5) - 1) / 2 % 1):
-            subset = geometry.with_angles(geometry.angles_deg[first::count])
+            subset = geometry.take(slice(first, None, count))
             lengths = project(data.covered, subset)
             hits = backproject(torch.ones_like(lengths), subset)
             sweeps.append(

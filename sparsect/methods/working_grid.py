@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import torch
 
-from ..geometry import FanBeam, Geometry
-from ..geometry.coverage import field_radius_mm, is_offset_scan
+from ..geometry import Geometry
+from ..geometry.coverage import field_radius_mm
 from ..operators import project
 from ..scan import Scan
 
@@ -29,9 +29,9 @@ def _meets_object(samples: list[torch.Tensor], rays: torch.Tensor, level: float)
 
 
 def _is_truncated(samples: list[torch.Tensor], geometry: Geometry) -> bool:
-    ends = torch.zeros(geometry.views, geometry.bins, dtype=torch.bool)
+    ends = torch.zeros(geometry.data_shape, dtype=torch.bool)
     far_end = -1 if geometry.centre_bin < geometry.bins / 2 else 0
-    ends[:, [far_end] if is_offset_scan(geometry) else [0, -1]] = True
+    ends[:, [far_end] if geometry.is_offset_scan else [0, -1]] = True
     return _meets_object(samples, ends, TRUNCATED)
 
 
@@ -45,7 +45,7 @@ def working_grid(scan: Scan) -> tuple[Geometry, float]:
     elif not _meets_object(samples, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
         return geometry, radius
     # The grid's corners have to stay clear of a fan's source.
-    half_side = min(radius, 0.68 * geometry.source_origin_mm) if isinstance(geometry, FanBeam) else radius
+    half_side = min(radius, 0.68 * geometry.source_radius_mm)
     sides = zip(geometry.shape, geometry.spacing_mm, strict=True)
     shape = tuple(side + 2 * max(0, math.floor(half_side / mm - side / 2)) for side, mm in sides)
     return replace(geometry, image_size=shape), radius

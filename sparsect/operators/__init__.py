@@ -1,6 +1,5 @@
 """Forward projection, backprojection and FBP."""
 
-from .projector import Projector
-from .radon import backproject, fbp, project
+from .projector import Projector, backproject, fbp, project
 
 __all__ = ["Projector", "backproject", "fbp", "project"]

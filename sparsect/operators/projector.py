@@ -1,19 +1,60 @@
-"""One geometry's operators as an object, which is all that a solver knows of a scan."""
+"""Forward projection, backprojection and FBP: as functions, and as the object that a solver works with."""
 
 from typing import Self
 
-import numpy as np
+import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..errors import InputError, unknown_name
 from ..geometry import Geometry
-from .radon import backproject, fbp, project
+from .filters import WINDOWS
+from .radon import radon
+from .registry import operators_for
+
+
+def project(image: Tensor, geometry: Geometry) -> Tensor:
+    """Line integrals (..., views, bins) of an attenuation image (..., rows, columns)."""
+    return _apply(image, geometry, "", to_image=False)
+
+
+def backproject(sinogram: Tensor, geometry: Geometry) -> Tensor:
+    """The exact adjoint of `project`."""
+    return _apply(sinogram, geometry, "", to_image=True)
+
+
+def fbp(sinogram: Tensor, geometry: Geometry, filter: str = "ramp") -> Tensor:
+    """Filtered backprojection, in attenuation per mm. Pixels that the scan does not cover are zero."""
+    if filter not in WINDOWS:
+        raise unknown_name("filter", filter, WINDOWS)
+    return _apply(sinogram, geometry, filter, to_image=True)
+
+
+def _apply(values: Tensor, geometry: Geometry, window: str, to_image: bool) -> Tensor:
+    values = torch.as_tensor(values)
+    expected = geometry.data_shape if to_image else geometry.shape
+    if tuple(values.shape[-2:]) != expected or values.is_complex():
+        axes = "views, bins" if to_image else "rows, columns"
+        raise InputError(f"The geometry needs real (..., {axes}) = {expected}, not {tuple(values.shape)}.")
+    # Sums of hundreds of terms need float32 at least, under autocast too.
+    values = values if values.dtype == torch.float64 else values.float()
+    return radon(values, geometry.key, window, to_image)
 
 
 class Projector:
-    """Forward projection, its exact adjoint and FBP, all differentiable."""
+    """One geometry's forward projection, its exact adjoint and FBP, all differentiable.
+
+    Its ray tables are built on first use and stay for as long as it does, however many other geometries are in use.
+    """
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
+        # Holding them is all it takes: the operator finds them by the key. A compiled graph cannot hold objects.
+        self._operators = None if torch.compiler.is_compiling() else operators_for(geometry.key)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Geometry]]:
+        """Copies and pickles carry no tables."""
+        return type(self), (self.geometry,)
 
     def __call__(self, image: Tensor) -> Tensor:
         return project(image, self.geometry)
@@ -24,6 +65,6 @@ class Projector:
     def fbp(self, data: Tensor, filter: str = "ramp") -> Tensor:
         return fbp(data, self.geometry, filter)
 
-    def take(self, views: slice | np.ndarray) -> Self:
+    def take(self, views: slice | ArrayLike) -> Self:
         """The projector of these views alone."""
-        return type(self)(self.geometry.with_angles(self.geometry.angles_deg[views]))
+        return type(self)(self.geometry.take(views))

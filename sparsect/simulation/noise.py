@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import positive
 from ..errors import InputError
-from ..geometry import Geometry, ParallelBeam, positive
+from ..geometry import Geometry
 
 STARVED_COUNT = 0.5  # stands in for zero photons, whose logarithm is infinite
 MAX_PHOTONS = 1e15
@@ -60,7 +61,7 @@ def _estimate(views: np.ndarray, level: np.ndarray, geometry: Geometry) -> np.nd
     variances = np.array([np.median(detail[group]) / 0.6745 for group in groups]) ** 2
     variances = np.minimum.accumulate(variances[::-1])[::-1]
     noise = np.interp(level, [inner[group[len(group) // 2]] for group in groups], variances)
-    if isinstance(geometry, ParallelBeam) and len(views) >= 8:
+    if geometry.conserves_mass and len(views) >= 8:
         # All parallel views have the same sum but for noise, which tells fine texture from noise.
         noise *= min(1, 4 * views.sum(1, dtype=np.float64).var(ddof=1) / (noise.sum(1).mean() + 1e-30))
     return noise

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import positive
 from ..errors import InputError, unknown_name
-from ..geometry import MAX_SIDE, FanBeam, Geometry, ParallelBeam, positive
+from ..geometry import MAX_SIDE, FanBeam, Geometry, ParallelBeam
 from ..operators import project
 from ..scan import Scan
 from ..stack import LazyStack, Slices

@@ -1,1 +1,1 @@
-"""Bare kernels. Each back end offers `trace` (image to rays) and `smear` (rays to image) on one `Plan`."""
+"""Bare kernels. Each back end offers `project` and `backproject`, which read one geometry's `RayTables`."""

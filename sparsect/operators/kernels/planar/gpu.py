@@ -4,7 +4,6 @@ Slices are the innermost axis: one position and weight serves them all, and thei
 """
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,13 +11,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import plan as tables
-from .plan import Plan
+from . import tables as layout
+from .tables import RayTables
 
-FRACTION_BITS = tl.constexpr(tables.FRACTION_BITS)
-ONE = tl.constexpr(tables.ONE)
-ATAN_SERIES = tl.constexpr(tables.ATAN_SERIES)
-ATAN_TERMS = tl.constexpr(len(tables.ATAN_SERIES))
+FRACTION_BITS = tl.constexpr(layout.FRACTION_BITS)
+ONE = tl.constexpr(layout.ONE)
+ATAN_SERIES = tl.constexpr(layout.ATAN_SERIES)
+ATAN_TERMS = tl.constexpr(len(layout.ATAN_SERIES))
 SUMS_PER_PROGRAM = 2048
 MAX_SLOTS, MAX_BLOCK = 16, 256
 
@@ -59,7 +58,7 @@ def _locate(
 
 
 @triton.jit
-def trace_kernel(
+def project_kernel(
     images: tl.tensor,
     sinograms: tl.tensor,
     steeps: tl.tensor,
@@ -105,7 +104,7 @@ def trace_kernel(
 
 
 @triton.jit
-def smear_kernel(
+def backproject_kernel(
     sinograms: tl.tensor,
     images: tl.tensor,
     offsets: tl.tensor,
@@ -154,46 +153,45 @@ def smear_kernel(
     tl.store(images + target, sums, real[:, None] & wanted)
 
 
-@lru_cache(maxsize=8)
-def _tables(plan: Plan, device: torch.device, to_image: bool) -> list[Tensor]:
-    rays = (plan.offsets, plan.rays.length_mm) if to_image else plan.rays
-    return [torch.from_numpy(table).to(device) for table in (*rays, plan.directions)]
+def _on_device(tables: RayTables, device: torch.device, to_image: bool) -> list[Tensor]:
+    rays = (tables.offsets, tables.rays.length_mm) if to_image else tables.rays
+    return [torch.from_numpy(table).to(device) for table in (*rays, tables.directions)]
 
 
-def launch_arguments(values: Tensor, result: Tensor, plan: Plan, to_image: bool) -> tuple[Any, ...]:
-    """All arguments of `smear_kernel` (`to_image`) or `trace_kernel`; the last two are BLOCK and SLOTS."""
+def launch_arguments(values: Tensor, result: Tensor, tables: RayTables, to_image: bool) -> tuple[Any, ...]:
+    """All arguments of `backproject_kernel` (`to_image`) or `project_kernel`; the last two are BLOCK and SLOTS."""
     slots = min(triton.next_power_of_2(len(values)), MAX_SLOTS)
     return (
         values.permute(1, 2, 0).contiguous(),
         result,
-        *_tables(plan, values.device, to_image),
-        tuple(plan.frame),
+        *tables.derived(_on_device, values.device, to_image),
+        tuple(tables.frame),
         len(values),
-        plan.geometry.views,
-        plan.geometry.bins,
-        float(plan.bin_reach) if to_image else plan.pixel_reach,
-        plan.joseph,
-        plan.frame.source > 0,
-        plan.arc,
+        tables.geometry.views,
+        tables.geometry.bins,
+        float(tables.bin_reach) if to_image else tables.pixel_reach,
+        tables.joseph,
+        tables.frame.source > 0,
+        tables.arc,
         min(SUMS_PER_PROGRAM // slots, MAX_BLOCK),
         slots,
     )
 
 
-def _launch(values: Tensor, plan: Plan, to_image: bool) -> Tensor:
-    height, width = plan.geometry.shape if to_image else (plan.geometry.views, plan.geometry.bins)
+def _launch(values: Tensor, tables: RayTables, to_image: bool) -> Tensor:
+    height, width = tables.geometry.shape if to_image else (tables.geometry.views, tables.geometry.bins)
     result = values.new_empty(len(values), height, width)
-    arguments = launch_arguments(values, result, plan, to_image)
+    arguments = launch_arguments(values, result, tables, to_image)
     block, slots = arguments[-2:]
     blocks = math.ceil(width / 16) * math.ceil(height * 16 / block) if to_image else math.ceil(height * width / block)
     with torch.cuda.device_of(values):
-        (smear_kernel if to_image else trace_kernel)[blocks, math.ceil(len(values) / slots)](*arguments)
+        (backproject_kernel if to_image else project_kernel)[blocks, math.ceil(len(values) / slots)](*arguments)
     return result
 
 
-def trace(images: Tensor, plan: Plan) -> Tensor:
-    return _launch(images, plan, to_image=False)
+def project(images: Tensor, tables: RayTables) -> Tensor:
+    return _launch(images, tables, to_image=False)
 
 
-def smear(sinograms: Tensor, plan: Plan) -> Tensor:
-    return _launch(sinograms, plan, to_image=True)
+def backproject(sinograms: Tensor, tables: RayTables) -> Tensor:
+    return _launch(sinograms, tables, to_image=True)

@@ -6,7 +6,7 @@ directions gather, so threads never share an output. Positions and weights serve
 `slots` has room for them, and its length is fixed at compile time. An argument that may be None
 (`source`, `arc`, `offsets`, `fbp`) likewise compiles its branch away.
 
-Numba's cache notices changes to this file only: touch it after editing `lanes.py` or `plan.py`.
+Numba's cache notices changes to this file only: touch it after editing `lanes.py` or `tables.py`.
 """
 
 import math
@@ -31,7 +31,7 @@ from ..lanes import (
     store_each,
     store_quads,
 )
-from .plan import ATAN_SERIES, FRACTION_BITS, ONE, Frame
+from .tables import ATAN_SERIES, FRACTION_BITS, ONE, Frame
 
 BAND = 32  # image lines that stay in cache while all rays cross them
 TILE = 64  # side of the pixel tiles that stay in cache while all views are added
@@ -75,13 +75,13 @@ def _inside(x: Any, y: Any, frame: Frame) -> Any:
 
 
 @njit(nogil=True, cache=True)
-def bundle_rays(steep: Any, start: Any, slope: Any, rows: int, columns: int, reach: int) -> Any:
-    """Group each view's rays into bundles that stay within two vectors of pixels on every line.
+def pack_rays(steep: Any, start: Any, slope: Any, rows: int, columns: int, reach: int) -> Any:
+    """Group each view's rays into packets that stay within two vectors of pixels on every line.
 
     A row of the result is (first ray, rays, first line, end line). Rays that miss the image are in none.
     """
     views, bins = start.shape
-    bundles = np.empty((views * bins, 4), np.int32)
+    packets = np.empty((views * bins, 4), np.int32)
     count = 0
     for view in range(views):
         first, begin, end = -1, 0, 0
@@ -104,9 +104,9 @@ def bundle_rays(steep: Any, start: Any, slope: Any, rows: int, columns: int, rea
             if first < 0:
                 first, begin, end = ray, low, high
                 count += 1
-            bundles[count - 1, 0], bundles[count - 1, 1] = view * bins + first, ray - first + 1
-            bundles[count - 1, 2], bundles[count - 1, 3] = begin, end
-    return bundles[:count].copy()
+            packets[count - 1, 0], packets[count - 1, 1] = view * bins + first, ray - first + 1
+            packets[count - 1, 2], packets[count - 1, 3] = begin, end
+    return packets[:count].copy()
 
 
 @helper
@@ -125,13 +125,13 @@ def _copy_band(images: Any, band: Any, top: int, lines: int, margin: int, steep:
 
 
 @kernel
-def trace(
+def project(
     images: Any,
     sinograms: Any,
     slots: Any,
     frame: Frame,
     steep: bool,
-    bundles: Any,
+    packets: Any,
     lane_starts: Any,
     lane_slopes: Any,
     length_mm: Any,
@@ -142,7 +142,7 @@ def trace(
     source: Any,
     arc: Any,
 ) -> None:
-    """Sum `images` along the rays of `bundles`, which all cross rows (`steep`) or all cross columns.
+    """Sum `images` along the rays of `packets`, which all cross rows (`steep`) or all cross columns.
 
     `fbp` is None for Joseph's weights, and otherwise the pixel reach. `band` and `totals` are zeroed scratch.
     """
@@ -151,15 +151,15 @@ def trace(
     margin = (stride - width) // 2
     for top in range(0, lines, BAND):
         _copy_band(images, band, top, min(BAND, lines - top), margin, steep)
-        for number in range(len(bundles)):
-            begin, end = max(top, bundles[number, 2]), min(top + BAND, bundles[number, 3])
+        for number in range(len(packets)):
+            begin, end = max(top, packets[number, 2]), min(top + BAND, packets[number, 3])
             if begin >= end:
                 continue
             slope = load(lane_slopes, number * LANES)
             position = load(lane_starts, number * LANES) + slope * begin
-            # The bundle's lowest ray in 64 bits says where its run of pixels begins.
-            edge_slope = bundles[number, 5]
-            edge = bundles[number, 4] + edge_slope * begin
+            # The packet's lowest ray in 64 bits says where its run of pixels begins.
+            edge_slope = packets[number, 5]
+            edge = packets[number, 4] + edge_slope * begin
             sums = load_each(totals, number * len(slots) * LANES, slots)
             for line in range(begin, end):
                 first = edge >> FRACTION_BITS
@@ -170,7 +170,7 @@ def trace(
                     sums = add_picks(band, offset, stride, index, 2, ONE - upper, sums)
                     sums = add_picks(band, offset, stride, index + 1, 2, upper, sums)
                 else:
-                    view, ray = divmod(bundles[number, 0], bins)
+                    view, ray = divmod(packets[number, 0], bins)
                     for tap in range(1 - fbp, fbp + 1):
                         pixel = index + (first + tap)
                         x, y = (
@@ -186,9 +186,9 @@ def trace(
             store_each(totals, number * len(slots) * LANES, sums)
     for slot in range(len(sinograms)):
         flat = sinograms[slot]
-        for number in range(len(bundles)):
-            for member in range(bundles[number, 1]):
-                ray = np.uint64(bundles[number, 0] + member)
+        for number in range(len(packets)):
+            for member in range(packets[number, 1]):
+                ray = np.uint64(packets[number, 0] + member)
                 flat[ray] = totals[number, slot, member] * (length_mm[ray] * np.float32(1 / ONE) if fbp is None else 1)
 
 
@@ -248,7 +248,7 @@ def pad_views(sinograms: Any, padded: Any, length_mm: Any) -> None:
 
 
 @kernel
-def smear(
+def backproject(
     padded: Any,
     images: Any,
     slots: Any,

@@ -1,14 +1,15 @@
 """A geometry as the tables that every back end reads, so that all of them use the same weights."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ....geometry import FanBeam, Geometry
+from ....geometry import Geometry
 
 # Ray positions are fixed-point pixels. Integer sums are exact in any order, so both directions find
 # the very same weights, and overflow is harmless because only distances of a few pixels are read.
@@ -22,6 +23,8 @@ ATAN_SERIES = tuple(
     .coef[::-1]
     .tolist()
 )
+
+Table = TypeVar("Table")
 
 
 class Frame(NamedTuple):
@@ -45,9 +48,9 @@ class Rays(NamedTuple):
     length_mm: NDArray[np.float32]  # of the ray, from one line to the next
 
 
-@dataclass(frozen=True)
-class Plan:
-    """One linear map between images and sinograms.
+@dataclass(frozen=True, eq=False)
+class RayTables:
+    """One linear map between images and sinograms. Each table is built when it is first read.
 
     Without `fbp_radius_mm` a pixel's weight is a tent one pixel wide along each line (Joseph). With
     it, the tent is one bin wide and falls with the squared distance from the source, as FBP needs.
@@ -55,6 +58,14 @@ class Plan:
 
     geometry: Geometry
     fbp_radius_mm: float | None = None
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def derived(self, build: Callable[..., Table], *arguments: Hashable) -> Table:
+        """`build(self, *arguments)`, kept for as long as these tables are: a back end's own layout of them."""
+        key = build, *arguments
+        if key not in self._derived:
+            self._derived[key] = build(self, *arguments)
+        return self._derived[key]
 
     @property
     def joseph(self) -> bool:
@@ -62,14 +73,14 @@ class Plan:
 
     @property
     def arc(self) -> bool:
-        return isinstance(self.geometry, FanBeam) and self.geometry.detector == "arc"
+        return self.geometry.arc_step > 0
 
     @cached_property
     def frame(self) -> Frame:
         geometry = self.geometry
         unit = geometry.axis_bin_mm
         height, width = geometry.spacing_mm
-        source = geometry.source_origin_mm if isinstance(geometry, FanBeam) else 0.0
+        source = geometry.source_radius_mm if math.isfinite(geometry.source_radius_mm) else 0.0
         radius = self.fbp_radius_mm or 2 * geometry.corner_mm
         return Frame(*geometry.shape, height / unit, width / unit, geometry.centre_bin, source / unit, radius / unit)
 
@@ -109,8 +120,8 @@ class Plan:
         if self.joseph:
             return 1
         frame = self.frame
-        spread = 1 + min(frame.radius, self.corner) / frame.source if frame.source else 1
-        return math.ceil(spread * math.hypot(1 / frame.pixel_height, 1 / frame.pixel_width))
+        divergence = 1 + min(frame.radius, self.corner) / frame.source if frame.source else 1
+        return math.ceil(divergence * math.hypot(1 / frame.pixel_height, 1 / frame.pixel_width))
 
     @cached_property
     def bin_reach(self) -> float:
@@ -128,8 +139,3 @@ class Plan:
     @property
     def corner(self) -> float:
         return self.geometry.corner_mm / self.geometry.axis_bin_mm
-
-
-@lru_cache(maxsize=8)
-def plan_for(geometry: Geometry, fbp_radius_mm: float | None = None) -> Plan:
-    return Plan(geometry, fbp_radius_mm)
