@@ -1,8 +1,9 @@
 from .config import bundle_root as bundle_root
-from .config import start as start
 from .inference import InferenceEvaluator as InferenceEvaluator
 from .inference import ScanInferer as ScanInferer
 from .inference import find_inputs as find_inputs
+from .launch import launch as launch
+from .launch import start as start
 from .methods import load_method as load_method
 from .methods import prepare as prepare
 from .methods import reconstruct as reconstruct
@@ -16,5 +17,7 @@ from .training.networks import trained_network as trained_network
 from .training.networks import untrained_network as untrained_network
 from .training.optimizer import Muon as Muon
 from .training.run import Run as Run
+from .training.saved_split import resumed_run as resumed_run
+from .training.saved_split import scored_run as scored_run
 from .training.split import Split as Split
 from .training.trainer import StageTrainer as StageTrainer

@@ -16,7 +16,6 @@ from sparsect.errors import InputError, unknown_name
 from sparsect.files.atomic import staged
 from sparsect.files.faults import existing
 
-from .config import input_fault
 from .console import say
 from .methods import import_beside, packaged_bundle
 from .report.writing import as_text
@@ -40,8 +39,6 @@ def run_bundle(run_id: str, configs: list[Path], **overrides: Any) -> None:
             warnings.filterwarnings("ignore", "parsing config_file")
             plain = {key: str(value) if isinstance(value, Path) else value for key, value in overrides.items()}
             monai.bundle.run(run_id, config_file=list(map(str, configs)), **plain)
-    except RuntimeError as wrapped:
-        raise input_fault(wrapped) or wrapped from None
     finally:
         logging.disable(logging.NOTSET)
 
@@ -92,6 +89,9 @@ class Ablation:
                 import_beside(path)
             where = {"dataset_dir": self.dataset_dir, "output_dir": folder, "session#tracking_dir": self.folder}
             shared = self.settings | where | {"session#parent_run": parent, "resume": True}
+            shared["session#run_name"] = folder.name
+            if (first := self.folder / f"{FULL}-seed0") != folder:
+                shared["split#follow"] = first  # even if the data set has grown since
             run_bundle("training", files, **shared | {"seed": self.settings.get("seed", 0) + seed})
             # The last weights, so that every variant has had the same number of steps.
             scoring = {
@@ -106,7 +106,7 @@ class Ablation:
         variants = self._variants(names)
         state = self._state(variants)
         self.folder.mkdir(parents=True, exist_ok=True)
-        with Tracker(self.folder, self.bundle, f"ablation {self.folder.resolve().name}", state["run_id"]) as parent:
+        with Tracker(self.folder, self.bundle, "ablation", state["run_id"]) as parent:
             write_json(self.folder / "ablation.json", state | {"run_id": parent.run_id})
             results = {FULL: [self._score(FULL, [], seed, parent.run_id) for seed in range(seeds)]}
             results |= {name: [self._score(name, [path], 0, parent.run_id)] for name, path in variants.items()}

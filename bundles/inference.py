@@ -1,6 +1,5 @@
 """The bundles' inference workflow: every scan or image under a folder, to a file each."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +13,11 @@ from sparsect.files.images import read_volume
 from sparsect.files.nifti import fits_nifti
 from sparsect.files.scans import is_scan
 from sparsect.simulation import get_protocol
+from sparsect.simulation.noise_free import noise_free_scan
 
 from .console import progress_bar, say
 from .methods import reconstruct_to
+from .scoring import unlogged_warnings
 from .training.index import Entry, index_folder
 from .training.run import new_folder
 
@@ -26,6 +27,11 @@ SUFFIXES = {"nii.gz": ".nii.gz", "nii": ".nii", "dicom": ""}
 class Input(NamedTuple):
     name: str  # of the output, below the output folder
     source: Path | Entry
+
+    def files(self) -> list[Path]:
+        if isinstance(self.source, Path):
+            return [self.source]
+        return [Path(frame.path) for frame in self.source.frames()] if self.source.path.is_dir() else [self.source.path]
 
 
 def _stem(path: Path) -> str:
@@ -85,19 +91,26 @@ class InferenceEvaluator(Evaluator):
         if output_format not in (None, *SUFFIXES):
             raise unknown_name("output_format", str(output_format), SUFFIXES)
         self.network, self.inferer, self.output_format = network.for_inference(), inferer, output_format
-        self.protocol = replace(get_protocol(protocol), photons=None) if low_dose else get_protocol(protocol)
+        self.protocol, self.simulate = get_protocol(protocol), noise_free_scan if low_dose else simulate
         self.folder, self.overwrite = new_folder(output_dir, network.name), overwrite
+        files = {file.resolve() for each in inputs for file in each.files()}
+        self.protected = files | {folder for file in files for folder in file.parents}
 
     def _scan(self, source: Path | Entry) -> Scan:
         if isinstance(source, Entry):
-            return simulate(source.open(), self.protocol)
-        return read_scan(source) if is_scan(source) else simulate(read_volume(source), self.protocol)
+            return self.simulate(source.open(), self.protocol)
+        return read_scan(source) if is_scan(source) else self.simulate(read_volume(source), self.protocol)
 
     def _iteration(self, engine: Any, batchdata: Input) -> dict[str, Any]:  # type: ignore[override]
-        job = self.inferer(self._scan(batchdata.source), self.network)
-        suffix = SUFFIXES[self.output_format or ("nii.gz" if fits_nifti(job.scan.placement) else "dicom")]
+        scan = self._scan(batchdata.source)
+        suffix = SUFFIXES[self.output_format or ("nii.gz" if fits_nifti(scan.placement) else "dicom")]
         output = self.folder / f"{batchdata.name}_{self.network.name}{suffix}"
-        with progress_bar(batchdata.name, len(job.scan.stack)) as advance:
+        if output.resolve() in self.protected:
+            raise InputError(f"{output} is one of the inputs, which are never replaced; name another --output_dir.")
+        with unlogged_warnings(), progress_bar(batchdata.name, len(scan.stack)) as advance:
+            job = self.inferer(scan, self.network)
             reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
         say(f"{output}: {job.volume().description}, in {job.scan.unit}; residual {job.residual:.2%}.")
+        for warning in job.warnings:
+            say(f"Warning: {warning}")
         return {"output": output}

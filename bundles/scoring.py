@@ -1,6 +1,8 @@
 """Scores a stream of slabs against the images that they should equal."""
 
+import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -16,6 +18,18 @@ class Scored(NamedTuple):
     image: Tensor
     truth: Tensor
     metrics: dict[str, float]
+
+
+@contextmanager
+def unlogged_warnings() -> Iterator[None]:
+    """For a caller that shows a reconstruction's warnings itself, or that scores half-trained networks."""
+    notes = logging.getLogger("sparsect")
+    level = notes.level
+    notes.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        notes.setLevel(level)
 
 
 def scored_slices(slabs: Iterable[Slices], volume: Volume, benchmark: bool) -> Iterator[Scored]:

@@ -1,8 +1,8 @@
 """Running a bundle in this process, on the smallest budget."""
 
 import monai.bundle
-import pytest
 
+from sparsect import InputError
 from sparsect_bundles.methods import packaged_bundle
 
 TINY = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "image_sizes": [64], "val_slices": 1}
@@ -14,19 +14,16 @@ PER_BUNDLE = {
 
 
 def run(bundle, run_id, *configs, **overrides):
-    files = [str(packaged_bundle(bundle) / "configs" / f"{name}.json") for name in configs]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sys.excepthook", lambda *_: None)
-        try:
-            monai.bundle.run(
-                run_id,
-                config_file=files,
-                **{key: str(value) if hasattr(value, "exists") else value for key, value in overrides.items()},
-            )
-        except RuntimeError as wrapped:
-            while wrapped.__cause__:
-                wrapped = wrapped.__cause__
-            raise wrapped from None
+    files = [
+        str(packaged_bundle(bundle) / f"configs/{name}.json" if isinstance(name, str) else name) for name in configs
+    ]
+    plain = {key: str(value) if hasattr(value, "exists") else value for key, value in overrides.items()}
+    try:
+        monai.bundle.run(run_id, config_file=files, **plain)
+    except RuntimeError as wrapped:
+        while wrapped.__cause__ and not isinstance(wrapped, InputError):
+            wrapped = wrapped.__cause__
+        raise wrapped from None
 
 
 def train(bundle, dataset, output, *overlays, **overrides):

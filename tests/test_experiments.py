@@ -138,7 +138,6 @@ def test_paper_settings_train_on_the_papers_split_alone(
 @pytest.mark.slow
 def test_own_network_trains_ablates_and_is_compared(tmp_path, monkeypatch, dataset, cli, trainers):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "docs/own_network", tmp_path / "mine"))
-    monkeypatch.setattr("sys.excepthook", lambda *_: None)
     budget = "--epochs 1 --steps-per-epoch 2 --set image_sizes=[64] --set val_slices=1 --test-slices 2"
     command = ["ablate", "cascade", "--dataset-dir", dataset, "--output", "study", *budget.split()]
     command += ["--overlay", "mine.json", "--variant", "narrow.json"]

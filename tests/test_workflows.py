@@ -39,7 +39,7 @@ def test_train_evaluate_infer(tmp_path, monkeypatch, dataset, bundle):
     }
     assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true" and str(dataset) not in str(record.data.params)
     assert not any(BIRTH.encode() in path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
-    assert json.loads((tmp_path / "run/split.json").read_text())["test"] == [{"path": "test/case3", "slices": 6}]
+    assert json.loads((tmp_path / "run/split.json").read_text())["test"][0]["path"] == "test/case3"
     with pytest.raises(InputError, match="earlier run"):
         train(bundle, dataset, "run")
 
@@ -107,7 +107,7 @@ def test_ddoct_trains_on_pairs_without_added_noise(tmp_path, monkeypatch):
     for case in "L067", "L096", "L506":
         for dose, offset in ("full", 0), ("quarter", 9):
             write_series(tmp_path / "data" / case / f"{dose}_1mm", phantoms.body(2) + offset, PatientID=case)
-    for module in "sparsect.simulation", "sparsect_transforms.scans":
+    for module in "sparsect.simulation.protocols", "sparsect_transforms.scans":
         monkeypatch.setattr(f"{module}.add_poisson_noise", None)
     train("ddoct", tmp_path / "data", tmp_path / "run", paired=True)
     assert json.loads((tmp_path / "run/split.json").read_text())["test"][0]["path"] == "L506/full_1mm"
@@ -123,8 +123,7 @@ def test_a_misspelt_key_names_the_nearest(tmp_path, dataset, override, nearest):
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_bundles_meet_monais_rules(tmp_path, monkeypatch, dataset, bundle):
-    monkeypatch.setattr("sys.excepthook", lambda *_: None)
+def test_bundles_meet_monais_rules(tmp_path, dataset, bundle):
     root = shutil.copytree(
         packaged_bundle(bundle), tmp_path / "copy", ignore=shutil.ignore_patterns("*.py", "__pycache__")
     )

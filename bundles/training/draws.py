@@ -25,14 +25,14 @@ class SlabDraws(Dataset[dict[str, Any]]):
         random, entries = np.random.default_rng([self.seed, number]), self.split.entries("train")
         sizes = np.array([entry.slices for entry in entries])
         entry = entries[random.choice(len(entries), p=sizes / sizes.sum())]
-        volume, middle = entry.open(), int(random.integers(entry.slices))
+        volume, middle = entry.open(self.split.scratch), int(random.integers(entry.slices))
         run = next(run for run in volume.placement.runs() if middle in run)
         slices = 1 if random.random() < self.alone else self.slices
         start = max(run.start, min(middle - slices // 2, run.stop - slices))
         stop = min(start + slices, run.stop)
         sample = {"image": volume.part(start, stop)}
         if entry in self.split.low_dose:
-            sample["low_dose"] = self.split.low_dose[entry].open().part(start, stop)
+            sample["low_dose"] = self.split.low_dose[entry].open(self.split.scratch).part(start, stop)
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(int(random.integers(2**31)))
         return self.transform(sample)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,9 @@ from monai.engines import Evaluator
 
 from sparsect import Network, Reconstruction, Volume, simulate
 from sparsect.simulation import get_protocol
+from sparsect.simulation.noise_free import noise_free_scan
 
-from ..scoring import scored_slices
+from ..scoring import scored_slices, unlogged_warnings
 from .distributed import gather, processes, rank
 from .index import Entry
 from .split import Split
@@ -64,16 +64,19 @@ class ScanEvaluator(Evaluator):
         if (self.state.iteration - 1) % processes() != rank():
             return {}
         entry, name = batchdata.entry, protocol_name(batchdata.protocol)
-        volume = source = _middle(entry.open(), self.slices)
-        protocol = get_protocol(batchdata.protocol)
-        if entry in self.split.low_dose:
-            source, protocol = _middle(self.split.low_dose[entry].open(), self.slices), replace(protocol, photons=None)
-        job = Reconstruction(simulate(source, protocol, benchmark=True), self.method, self.state.device)
+        volume = _middle(entry.open(), self.slices)
+        if low_dose := self.split.low_dose.get(entry):
+            scan = noise_free_scan(_middle(low_dose.open(), self.slices), batchdata.protocol, benchmark=True)
+        else:
+            scan = simulate(volume, batchdata.protocol, benchmark=True)
         place = {"protocol": name, "volume": self.split.entries(self.part).index(entry)}
-        for number, (image, truth, metrics) in enumerate(scored_slices((piece.values for piece in job), volume, True)):
-            self.rows.append(place | {"slice": number} | metrics)
-            if not place["volume"] and not number:
-                self.pictures |= {"truth": truth.clone(), name: image.clone()}
+        with unlogged_warnings():
+            job = Reconstruction(scan, self.method, self.state.device, fall_back=False)
+            slabs = (piece.values for piece in job)
+            for number, (image, truth, metrics) in enumerate(scored_slices(slabs, volume, True)):
+                self.rows.append(place | {"slice": number} | metrics)
+                if not place["volume"] and not number:
+                    self.pictures |= {"truth": truth.clone(), name: image.clone()}
         return {}
 
     def _summarise(self) -> None:

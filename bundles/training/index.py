@@ -10,18 +10,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from sparsect import InputError, Volume, __version__
 from sparsect.files.atomic import staged
 from sparsect.files.dicom_reader import open_series
 from sparsect.files.dicom_series import Frame, Series, find_series
-from sparsect.files.faults import existing
+from sparsect.files.faults import existing, reading
 from sparsect.files.nifti import is_nifti, read_nifti
 
 from ..console import progress_bar
+from .cache import DIGEST_LENGTH, PRIVATE_FILE, open_cache
 
 MIN_AXIAL_COSINE = 0.8  # admits any gantry tilt
+RECORD_VERSION = 2
+FINGERPRINT_SLICE = 8  # past any padding, yet early in a compressed file
 
 
 @dataclass(frozen=True)
@@ -32,34 +33,53 @@ class Entry:
     patient: str  # empty if the files do not say
     description: str
     slices: int
+    fingerprint: str  # stays the same when the files are moved or renamed
     record: Path
     number: int  # among the record's volumes
 
-    def open(self) -> Volume:
-        return _open(self)
+    def open(self, scratch: Path | None = None) -> Volume:
+        """Gzip cannot jump from slice to slice. A caller that does names a `scratch` folder to unpack it in."""
+        # A loader's workers must not share their parent's open files.
+        return _open(self, scratch, os.getpid())
 
     def frames(self) -> list[Frame]:
         return [Frame(*frame) for frame in json.loads(self.record.read_text())["volumes"][self.number]["frames"]]
 
 
 @lru_cache(maxsize=16)
-def _open_in(entry: Entry, process: int) -> Volume:
+def _open(entry: Entry, scratch: Path | None, process: int) -> Volume:
     if entry.path.is_dir():
         series = json.loads(entry.record.read_text())["volumes"][entry.number]
+        del series["fingerprint"]
         return open_series(Series(**{**series, "spacing_mm": tuple(series["spacing_mm"]), "frames": entry.frames()}))
-    if entry.path.suffix.lower() != ".gz":
+    if not scratch or entry.path.suffix.lower() != ".gz":
         return read_nifti(entry.path)
-    # Training jumps from slice to slice, which gzip cannot do.
-    unpacked = entry.record.with_suffix(f".{entry.number}.nii")
+    unpacked = scratch / f"{entry.record.stem}-{entry.number}.nii"
     if not unpacked.exists():
-        with staged(unpacked, overwrite=True) as draft, gzip.open(entry.path) as source, draft.open("wb") as target:
-            shutil.copyfileobj(source, target)
+        with staged(unpacked, overwrite=True) as draft, reading(entry.path, "a NIfTI image"):
+            with gzip.open(entry.path) as source, draft.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            draft.chmod(PRIVATE_FILE)
     return read_nifti(unpacked)
 
 
-def _open(entry: Entry) -> Volume:
-    # A loader's workers must not share their parent's open files.
-    return _open_in(entry, os.getpid())
+def close_volumes() -> None:
+    """A removed file takes up its room until it is closed."""
+    _open.cache_clear()
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:DIGEST_LENGTH]
+
+
+def _describe(source: Series | Path, volume: Volume) -> dict[str, Any]:
+    slices = volume.shape[0]
+    if isinstance(source, Series):
+        first = source.frames[0]
+        return {"fingerprint": _digest([source.uid, slices, first.position_mm, first.acquisition]), **asdict(source)}
+    number = min(FINGERPRINT_SLICE, slices // 2)
+    pixels = hashlib.sha256(volume.stack[number : number + 1].tobytes()).hexdigest()
+    return {"fingerprint": _digest([pixels, slices]), "file": source.name, "slices": slices}
 
 
 def _survey(files: list[Path]) -> dict[str, Any]:
@@ -70,39 +90,39 @@ def _survey(files: list[Path]) -> dict[str, Any]:
     for source in sources:
         try:
             volume = read_nifti(source) if isinstance(source, Path) else open_series(source)
+            described = _describe(source, volume)
         except InputError as fault:
             faults.append(str(fault))
             continue
         if abs(volume.placement.normal[2]) < MIN_AXIAL_COSINE:
             faults.append(f"{source if isinstance(source, Path) else source.frames[0].path} is not axial.")
         else:
-            volumes.append(
-                {"file": source.name, "slices": volume.shape[0]} if isinstance(source, Path) else asdict(source)
-            )
+            volumes.append(described)
     return {"volumes": volumes, "skipped": list(dict.fromkeys(faults))}
 
 
 def index_folder(root: Path | str, cache_dir: Path | str | None = None) -> tuple[list[Entry], list[str]]:
     """The axial CT volumes under `root`, and a line for everything that was skipped."""
-    cache = Path(cache_dir) if cache_dir else user_cache_path("sparsect") / "index"
-    cache.mkdir(0o700, parents=True, exist_ok=True)
+    cache = open_cache(cache_dir)
     folders = sorted(Path(folder) for folder, _, names in os.walk(existing(root).absolute(), followlinks=True) if names)
     entries, skipped = [], []
     with progress_bar("Indexing", len(folders)) as advance:
         for folder in folders:
             files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-            state = [__version__, *((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files)]
-            record = cache / f"{hashlib.sha256(json.dumps(state).encode()).hexdigest()[:32]}.json"
+            state = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+            # Records are private, so each user of a shared cache has their own.
+            record = cache / f"{_digest([__version__, RECORD_VERSION, str(Path.home()), state])}.json"
             if not record.exists():
                 with staged(record, overwrite=True) as draft:
                     draft.write_text(json.dumps(_survey(files)))
+                    draft.chmod(PRIVATE_FILE)
             survey = json.loads(record.read_text())
             skipped += survey["skipped"]
             for number, volume in enumerate(survey["volumes"]):
                 if "file" in volume:
-                    entries.append(Entry(folder / volume["file"], "", "", volume["slices"], record, number))
+                    facts = folder / volume["file"], "", "", volume["slices"]
                 else:
-                    patient = volume["study"].get("PatientID", "")
-                    entries.append(Entry(folder, patient, volume["description"], len(volume["frames"]), record, number))
+                    facts = folder, volume["study"].get("PatientID", ""), volume["description"], len(volume["frames"])
+                entries.append(Entry(*facts, volume["fingerprint"], record, number))
             advance(1)
     return entries, skipped

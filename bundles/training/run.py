@@ -5,7 +5,8 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ from ..console import progress_bar, say
 from ..pictures import side_by_side
 from .distributed import gather, rank
 from .evaluator import ScanEvaluator
-from .tracking import SilentTracker, Tracker
+from .privacy import without_paths
+from .saved_split import SETTINGS_FILE, SPLIT_FILE
+from .tracking import Tracker
 from .trainer import StageTrainer
 
 LOG_EVERY = 25  # steps
@@ -54,32 +57,42 @@ class Run:
         resume: bool = False,
         tracking_dir: str | None = None,
         parent_run: str | None = None,
+        run_name: str | None = None,
     ) -> None:
-        self.network, self.evaluator, self.seed, self.resume = network, evaluator, seed, str(resume).lower() == "true"
+        self.network, self.evaluator, self.seed, self.resume = network, evaluator, seed, resume
         self.folder = gather(new_folder(output_dir, network.name))[0]
         self.experiment, self.tracking_dir, self.parent_run = experiment, Path(tracking_dir or self.folder), parent_run
+        # Not the folder's name, which may be a patient's.
+        self.run_name = str(run_name or f"{network.name} {datetime.now():%Y-%m-%d %H:%M}")
+        self.tracker: Tracker | None = None  # only the first process keeps the record
         self.progress: dict[str, Any] = {"epochs": {}, "steps": 0, "best": -math.inf, "run_id": None, "states": {}}
 
     def _save(self, name: str, checkpoint: Checkpoint) -> None:
         if not rank():
             write_checkpoint(self.folder / name, checkpoint, overwrite=True)
 
-    def _tracker(self, name: str) -> Tracker:
+    @contextmanager
+    def _tracking(self, name: str) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        tracker = (SilentTracker if rank() else Tracker)(
-            self.tracking_dir, self.experiment, name, self.progress["run_id"], self.parent_run
-        )
-        if not self.progress["run_id"]:
-            tracker.settings(resolved_settings() | {"trained_network": self.network.settings})
-        return tracker
+        if rank():
+            yield
+            return
+        with Tracker(self.tracking_dir, self.experiment, name, self.progress["run_id"], self.parent_run) as tracker:
+            self.tracker, self.progress["run_id"] = tracker, tracker.run_id
+            if tracker.is_new:
+                tracker.settings(resolved_settings() | {"trained_network": self.network.settings})
+            yield
 
     def train(self, trainers: dict[str, StageTrainer], stages: str | Sequence[str]) -> None:
         """Run the named `stages` in turn."""
         names = [stages] if isinstance(stages, str) else list(stages)
         for name in set(names) - trainers.keys():
             raise unknown_name("stage", name, trainers)
-        self.evaluator.split.entries("train")
+        split = self.evaluator.split
+        split.entries("train")
         if self.resume and (self.folder / "last.pt").exists():
+            if (self.folder / SPLIT_FILE).exists() and not split.followed:
+                raise InputError(f"The run in {self.folder} was on another data set; start a new one with --weights.")
             saved = read_checkpoint(self.folder / "last.pt")
             # A setting that the checkpoint does not name was at its default.
             accepted = inspect.signature(type(self.network).__init__).parameters.values()
@@ -90,17 +103,19 @@ class Run:
             self.progress = saved.training or self.progress
         elif any(self.folder.glob("*.pt")):
             raise InputError(f"{self.folder} holds an earlier run; name another --output_dir, or pass --resume true.")
-        self.evaluator.split.announce()
-        with self._tracker(self.folder.resolve().name) as self.tracker:
-            self.progress["run_id"] = self.tracker.run_id
-            write_json(self.folder / "split.json", self.evaluator.split.as_json())
-            write_json(self.folder / "settings.json", resolved_settings())
+        split.announce()
+        with self._tracking(self.run_name), split.unpacking():
+            if not (self.progress["epochs"] and split.followed):
+                write_json(self.folder / SPLIT_FILE, split.as_json())
+            write_json(self.folder / SETTINGS_FILE, resolved_settings())
             for name in names:
                 trainers[name].seed = self.seed * len(trainers) + list(trainers).index(name)
                 self._train_stage(name, trainers[name])
-            self.tracker.file(self.folder / "model.pt")
+            if self.tracker and without_paths(self.network.settings) == self.network.settings:
+                self.tracker.file(self.folder / "model.pt")
         say(f"Best weights, at {self.progress['best']:.2f} dB on validation: {self.folder / 'model.pt'}")
-        say(f"To see the run: mlflow ui --backend-store-uri {self.tracker.uri}")
+        if self.tracker:
+            say(f"To see the run: mlflow ui --backend-store-uri {self.tracker.uri}")
 
     def _train_stage(self, name: str, trainer: StageTrainer) -> None:
         state, done = trainer.state, self.progress["epochs"].get(name, 0)
@@ -120,7 +135,8 @@ class Run:
             if sums["steps"] == LOG_EVERY or state.iteration % state.epoch_length == 0:
                 steps = sums.pop("steps")
                 means = {term: total / steps for term, total in sums.items()}
-                self.tracker.metrics(means, f"{name}_loss_", self.progress["steps"])
+                if self.tracker:
+                    self.tracker.metrics(means, f"{name}_loss_", self.progress["steps"])
                 sums.clear()
 
         def finish_epoch() -> None:
@@ -139,8 +155,9 @@ class Run:
     def _score(self, picture: str) -> dict[str, float]:
         self.evaluator.run()
         metrics = dict(self.evaluator.state.metrics)
-        self.tracker.metrics(metrics, f"{self.evaluator.part}_", self.progress["steps"])
-        self.tracker.picture(side_by_side(self.evaluator.pictures), picture)
+        if self.tracker:
+            self.tracker.metrics(metrics, f"{self.evaluator.part}_", self.progress["steps"])
+            self.tracker.picture(side_by_side(self.evaluator.pictures), picture)
         return metrics
 
     def _validate(self, picture: str) -> None:
@@ -152,11 +169,13 @@ class Run:
     def evaluate(self) -> None:
         split, part = self.evaluator.split, self.evaluator.part
         split.announce()
+        if seen := split.trained_on.intersection(split.entries(part)):
+            say(f"Warning: this run trained on {len(seen)} of the volumes that it is scored on.")
         if self.resume and (self.folder / "last.pt").exists():
             # The scores join the MLflow run that trained these weights.
             self.progress = read_checkpoint(self.folder / "last.pt").training or self.progress
         with (
-            self._tracker(f"{self.folder.resolve().name}-{part}") as self.tracker,
+            self._tracking(f"{self.run_name} {part}"),
             progress_bar("Scoring", self.evaluator.state.epoch_length) as advance,
         ):
             self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: advance(1))

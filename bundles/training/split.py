@@ -3,16 +3,19 @@
 import os
 import random
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from sparsect.errors import InputError, unknown_name
 
 from ..console import say
-from .index import Entry, index_folder
+from .cache import open_cache, scratch_folder
+from .index import Entry, close_volumes, index_folder
 from .pairs import pair_doses
+from .saved_split import PARTS, SPLIT_FILE, Found, SavedVolume, find_saved
 
-PARTS = ("train", "val", "test")
 LIDC_CASE = re.compile(r"LIDC-IDRI-(\d{4})")
 MAYO_TEST_PATIENT = "L506"
 MAYO_CASE = re.compile(r"[CLN]\d{3}")
@@ -43,7 +46,8 @@ def _patients(entries: list[Entry]) -> dict[Entry, str]:
 class Split:
     """The volumes of each part. `rule` says how they were divided; a patient is never in two parts.
 
-    Giving `rule` as `lidc` or `mayo` insists on that paper's split.
+    Giving `rule` as `lidc` or `mayo` insists on that paper's split. `follow` is the folder of an earlier run. On that
+    run's own data set, its saved split takes the place of all the rules.
     """
 
     def __init__(
@@ -53,19 +57,31 @@ class Split:
         paired: bool = False,
         cache_dir: str | None = None,
         rule: str | None = None,
+        follow: Path | str | None = None,
     ) -> None:
         if not dataset_dir:
             raise InputError("Name the folder of CT images with --dataset_dir.")
         self.root = Path(str(dataset_dir)).expanduser().absolute()
+        self.cache = open_cache(cache_dir)
+        self.scratch: Path | None = None
         folders = {
             path.name.lower(): path for path in self.root.glob("*") if path.name.lower() in PARTS and path.is_dir()
         }
-        found = {part: index_folder(folder, cache_dir) for part, folder in (folders or {"": self.root}).items()}
+        found = {part: index_folder(folder, self.cache) for part, folder in (folders or {"": self.root}).items()}
         entries = [entry for volumes, _ in found.values() for entry in volumes]
         self.skipped = [line for _, lines in found.values() for line in lines]
         if not entries:
             raise InputError(f"{self.root} holds no axial CT as DICOM or NIfTI. {' '.join(self.skipped[:1])}".strip())
         self.patients = _patients(entries)
+        self.followed: Path | None = None
+        self.left_out = 0
+        self.trained_on: set[Entry] = set()  # by the earlier run, where this is another data set
+        if follow and (Path(follow) / SPLIT_FILE).exists():
+            self.rule, saved = find_saved(Path(follow), entries, self.root, self.cache)
+            if saved.same_dataset:
+                self._follow(Path(follow) / SPLIT_FILE, saved, entries, paired)
+                return
+            self.trained_on = {entry for volume, entry in saved.volumes if entry and volume.part == "train"}
         self.low_dose = pair_doses(entries, self.patients) if paired else {}
         entries = list(self.low_dose) or entries
         homes = self._by_folder(found) if folders else self._by_case({self.patients[entry] for entry in entries})
@@ -75,6 +91,31 @@ class Split:
             raise InputError(f"{self.root} cannot be split by {PAPER_RULES[rule]}, as the paper's data is.")
         self._hold_out(homes, random.Random(seed), needs_test=not folders and "test" not in homes.values())
         self.parts = {part: [entry for entry in entries if homes[self.patients[entry]] == part] for part in PARTS}
+
+    def _follow(self, path: Path, saved: Found, entries: list[Entry], paired: bool) -> None:
+        if missing := [volume.path for volume, entry in saved.volumes if not entry]:
+            more = f" and {len(missing) - 1} more" if missing[1:] else ""
+            raise InputError(
+                f"{path} lists {missing[0]}{more}, which {self.root} lacks or has in another form. "
+                "Put that back, or pass --split#follow null if this is another data set."
+            )
+        self.followed = path
+        self.parts = {part: [new for old, new in saved.volumes if new and old.part == part] for part in PARTS}
+        kept = set(self.entries("all"))
+        known = {self.patients[entry] for entry in kept}
+        theirs = [entry for entry in entries if self.patients[entry] in known]
+        self.low_dose = pair_doses(theirs, self.patients) if paired else {}
+        self.left_out = len(set(entries) - kept - set(self.low_dose.values()))
+
+    @contextmanager
+    def unpacking(self) -> Iterator[None]:
+        """Within the block, `scratch` is a place for unpacked volumes."""
+        try:
+            with scratch_folder(self.cache) as self.scratch:
+                yield
+        finally:
+            self.scratch = None
+            close_volumes()
 
     def _by_folder(self, found: dict[str, tuple[list[Entry], list[str]]]) -> dict[str, str]:
         self.rule = "folders"
@@ -122,7 +163,10 @@ class Split:
             f"{sum(entry.slices for entry in entries)} slices"
             for part, entries in self.parts.items()
         )
-        say(f"Split by {self.rule}: {'; '.join(counts)}.")
+        source = f", as saved in {self.followed}" if self.followed else ""
+        say(f"Split by {self.rule}{source}: {'; '.join(counts)}.")
+        if self.left_out:
+            say(f"Volumes left out, since that split does not list them: {self.left_out}.")
         for line in self.skipped[:LISTED_SKIPS]:
             say(f"Skipped: {line}")
         if self.skipped[LISTED_SKIPS:]:
@@ -130,7 +174,7 @@ class Split:
 
     def as_json(self) -> dict[str, Any]:
         def describe(entry: Entry) -> dict[str, Any]:
-            return {"path": str(entry.path.relative_to(self.root)), "slices": entry.slices}
+            return {key: value for key, value in SavedVolume.of(entry, self.root)._asdict().items() if key != "part"}
 
         parts = {part: [describe(entry) for entry in entries] for part, entries in self.parts.items()}
         return {"rule": self.rule, **parts, "skipped": self.skipped}

@@ -1,18 +1,25 @@
 """MLflow, on SQLite unless MLFLOW_TRACKING_URI says otherwise."""
 
+import json
 import logging
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import Mock
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-# Folders are often named after patients.
-PRIVATE_SETTINGS = ("dataset_dir",)
+from sparsect import InputError
+
+from .privacy import without_paths
+
+LONGEST_PARAMETER = 6000  # characters that MLflow takes
 
 
 def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -25,55 +32,74 @@ def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
         yield prefix[:-1], str(node)
 
 
-def _without(node: Any, secrets: list[str]) -> Any:
-    if isinstance(node, dict):
-        return {key: _without(value, secrets) for key, value in node.items()}
-    return "(withheld)" if node in secrets else node
+def _relocate(database: Path, old: str, new: str) -> None:
+    """MLflow records where artifacts lie as absolute addresses, and has no call that changes them."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (new, old))
+        connection.execute(
+            "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' "
+            "WHERE artifact_uri = ? || '/' || run_uuid || '/artifacts'",
+            (new, old),
+        )
 
 
 class Tracker:
-    """One MLflow run. It is made by id and never by name, so crashed or parallel runs do not merge."""
+    """One MLflow run. It is found by id and never by name, so crashed or parallel runs do not merge.
+
+    A `run_id` that the store does not hold, as after a change of store, gives a new run.
+    """
 
     def __init__(
         self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent: str | None = None
     ) -> None:
         logging.getLogger("mlflow").setLevel(logging.WARNING)
-        remote = os.environ.get("MLFLOW_TRACKING_URI")
-        self.uri = remote or f"sqlite:///{folder.resolve() / 'mlruns.db'}"
-        self.client = MlflowClient(self.uri)
-        if not run_id:
+        remote, database = os.environ.get("MLFLOW_TRACKING_URI"), folder.resolve() / "mlruns.db"
+        self.uri = remote or f"sqlite:///{database}"
+        artifacts = None if remote else database.with_name("mlartifacts").as_uri()
+        try:
+            self.client = MlflowClient(self.uri)
             known = self.client.get_experiment_by_name(experiment)
-            artifacts = None if remote else (folder.resolve() / "mlartifacts").as_uri()
+            if known and artifacts and known.artifact_location != artifacts:
+                _relocate(database, known.artifact_location, artifacts)
             experiment_id = known.experiment_id if known else self.client.create_experiment(experiment, artifacts)
+            earlier = self.client.search_runs([experiment_id], f"attributes.run_id = '{run_id}'") if run_id else []
             tags = {"mlflow.parentRunId": parent} if parent else {}
-            run_id = self.client.create_run(experiment_id, run_name=name, tags=tags).info.run_id
-        self.run_id = run_id
-        self.client.update_run(run_id, "RUNNING")
+            run = earlier[0] if earlier else self.client.create_run(experiment_id, run_name=name, tags=tags)
+        except MlflowException as fault:
+            raise InputError(f"MLflow cannot record this run: {fault.message}") from fault
+        self.run_id, self.is_new = run.info.run_id, not earlier
+        # The client would keep to the first address that it saw for this run.
+        self.artifacts = get_artifact_repository(run.info.artifact_uri, self.uri)
+        self.client.update_run(self.run_id, "RUNNING")
+
+    @contextmanager
+    def _artifact(self, name: str, folder: str | None = None) -> Iterator[Path]:
+        with TemporaryDirectory() as scratch:
+            yield Path(scratch, name)
+            self.artifacts.log_artifact(str(Path(scratch, name)), folder)
 
     def settings(self, settings: dict[str, Any]) -> None:
-        shown = _without(settings, [settings[name] for name in PRIVATE_SETTINGS if settings.get(name)])
-        self.client.log_batch(self.run_id, params=[Param(key, value[:6000]) for key, value in _leaves(shown)])
-        self.client.log_dict(self.run_id, shown, "settings.json")
+        shown = without_paths(settings)
+        self.client.log_batch(
+            self.run_id, params=[Param(key, text[:LONGEST_PARAMETER]) for key, text in _leaves(shown)]
+        )
+        with self._artifact("settings.json") as path:
+            path.write_text(json.dumps(shown, indent=1, default=str))
 
     def metrics(self, values: dict[str, float], prefix: str, step: int) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(self.run_id, [Metric(prefix + name, value, now, step) for name, value in values.items()])
 
     def picture(self, figure: Any, name: str) -> None:
-        self.client.log_figure(self.run_id, figure, f"pictures/{name}.png")
+        with self._artifact(f"{name}.png", "pictures") as path:
+            figure.savefig(path)
 
     def file(self, path: Path) -> None:
-        self.client.log_artifact(self.run_id, str(path))
+        self.artifacts.log_artifact(str(path))
 
     def __enter__(self) -> "Tracker":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.client.set_terminated(self.run_id, {None: "FINISHED", KeyboardInterrupt: "KILLED"}.get(kind, "FAILED"))  # type: ignore[arg-type]
-
-
-class SilentTracker(Tracker):
-    """For all processes but the first, which alone keeps the record."""
-
-    def __init__(self, *_: object) -> None:
-        self.client, self.uri, self.run_id = Mock(), "", ""
+        status = "FINISHED" if not kind else "FAILED" if issubclass(kind, Exception) else "KILLED"
+        self.client.set_terminated(self.run_id, status)

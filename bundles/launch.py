@@ -1,0 +1,79 @@
+"""How a config's workflow starts and ends."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sparsect.errors import InputError
+
+from .config import running_parser
+from .config_checks import check_keys
+from .console import STOP_SIGNALS, explain, one_line_errors, unwind_on_signals
+
+# The command line hands these over as text, and "false" would count as true.
+JSON_WORDS = {"true": True, "false": False, "null": None}
+SIGNAL_STATUS = 128  # a shell's exit status for a signal, less its number
+
+
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    """End `python -m monai.bundle` with one line. A program that calls MONAI keeps its exceptions and signals."""
+    if getattr(sys.modules["__main__"].__spec__, "name", None) != "monai.bundle.__main__":
+        yield
+        return
+    unwind_on_signals()
+    try:
+        with one_line_errors():
+            yield
+    except KeyboardInterrupt:
+        print("Stopped by SIGINT.", file=sys.stderr)
+        sys.exit(SIGNAL_STATUS + signal.SIGINT)
+    except SystemExit as ending:
+        for number in STOP_SIGNALS:
+            if ending.code == SIGNAL_STATUS + number:
+                print(f"Stopped by {number.name}.", file=sys.stderr)
+        raise
+
+
+def _json_words(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _json_words(child, f"{path}#{key}")
+    elif isinstance(node, str) and node in JSON_WORDS:
+        yield path[1:], JSON_WORDS[node]
+
+
+def start(method: str) -> None:
+    """The first step of every workflow."""
+    parser = running_parser()
+    parser.update(dict(_json_words(parser.config)))
+    with _as_a_command():
+        check_keys(parser, method)
+
+
+def _build(parser: Any, config_id: str) -> None:
+    """Build all that the expression refers to. What fails this early is a fault of the config."""
+    for reference in parser.ref_resolver.find_refs_in_config(parser[config_id], config_id):
+        try:
+            parser.get_parsed_content(reference)
+        except Exception as fault:
+            if explain(fault):
+                raise
+            cause: BaseException = fault
+            while cause.__cause__ and isinstance(cause, RuntimeError):
+                cause = cause.__cause__
+            place = "" if cause is fault else f"{str(fault).splitlines()[0].split(' with keywords')[0]}: "
+            raise InputError(" ".join(f"{place}{type(cause).__name__}: {cause}".split())) from fault
+
+
+def launch(config_id: str) -> Any:
+    """Evaluate `config_id`. Written as `@config_id`, MONAI would build it before anything could catch its errors."""
+    parser = running_parser()
+    with _as_a_command():
+        _build(parser, config_id)
+        try:
+            return parser.get_parsed_content(config_id)
+        finally:
+            parser.ref_resolver.remove_resolved_content(config_id)  # or a second run would do nothing
