@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Self
+from uuid import UUID, uuid4
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -28,11 +30,16 @@ def to_hu(attenuation: Any, mu_water: float = MU_WATER) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """Positions in DICOM's patient axes (left, posterior, superior), in mm."""
+    """Where slices lie: in DICOM's patient axes (left, posterior, superior), in mm, and on disk.
+
+    All that is computed from a scan or an image shares its placement.
+    """
 
     centres_mm: NDArray[np.float64]  # (slices, 3): the middle of each image
     orientation: NDArray[np.float64]  # (2, 3): the directions in which columns, and rows, count up
     slice_mm: float
+    sources: tuple[Path, ...] = field(default=(), repr=False)  # the files they come from, which no output may replace
+    frame_of_reference: UUID = field(default_factory=uuid4, repr=False)  # stands in where a source names none
 
     @classmethod
     def regular(cls, slices: int, slice_mm: float) -> Self:
@@ -65,7 +72,7 @@ class Volume:
     placement: Placement
     unit: str = "HU"
     description: str = ""
-    # DICOM attributes by keyword that tie the images to a study. Names and dates are never among them.
+    # DICOM attributes by keyword that the images inherit from their study. Names and dates are never among them.
     study: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property

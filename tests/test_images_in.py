@@ -1,5 +1,8 @@
+import gzip
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -162,6 +165,9 @@ def test_gaps_part_a_volume_and_uneven_spacing_does_not(tmp_path, heights, runs)
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localizer"),
         ({"ImageType": ["DERIVED", "PRIMARY", "PERFUSION"], "RescaleType": "US"}, "perfusion"),
         ({"RescaleType": "MGML"}, "not HU"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_SPECIFIC"]}, "map of material"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL", "EFF_ATOMIC_NUM"], "RescaleType": "US"}, "atomic number"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "ELECTRON_DENSITY"], "RescaleType": "HU"}, "electron density"),
         ({"PixelSpacing": None}, "PixelSpacing"),
         ({"PixelSpacing": [0, 0]}, "impossible"),
     ],
@@ -170,6 +176,13 @@ def test_what_is_not_ct_is_refused(tmp_path, attributes, cause):
     write_series(tmp_path, HU, **attributes)
     with pytest.raises(InputError, match=cause):
         read_volume(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["VMI", "MAT_REMOVED"])
+def test_spectral_images_in_hu_are_read_from_among_their_maps(tmp_path, kind):
+    write_series(tmp_path / "image", HU, ImageType=["DERIVED", "PRIMARY", "AXIAL", kind])
+    write_series(tmp_path / "iodine", HU / 9, ImageType=["DERIVED", "PRIMARY", "AXIAL", "MAT_SPECIFIC"])
+    assert np.array_equal(read_volume(tmp_path).hu, HU)
 
 
 def test_a_windowed_series_is_refused(tmp_path):
@@ -229,6 +242,41 @@ def test_truncated_nifti_is_named(tmp_path, name):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(InputError, match=f"{name} is truncated"):
         read_volume(path).hu
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+@pytest.mark.parametrize("spoiled", [-8, -4, -3000])
+def test_a_wrong_gzip_checksum_is_refused_before_any_slice_is_used(tmp_path, order, spoiled):
+    image = nibabel.Nifti1Image(np.tile(HU, (30, 1, 1)).T.transpose(order), AFFINE[:, [*order, 3]])
+    packed = bytearray(gzip.compress(image.to_bytes(), 0))
+    packed[spoiled] ^= 1  # in the checksum, the length or a voxel
+    (tmp_path / "ct.nii.gz").write_bytes(packed)
+    with pytest.raises(InputError, match=r"ct\.nii\.gz is truncated, damaged"):
+        read_volume(tmp_path / "ct.nii.gz").part(0, 1).hu
+
+
+def test_gzip_in_several_members_with_padding(tmp_path):
+    plain = nibabel.Nifti1Image(HU.T, AFFINE).to_bytes()
+    (tmp_path / "ct.nii.gz").write_bytes(gzip.compress(plain[:20000]) + gzip.compress(plain[20000:]) + bytes(512))
+    assert np.array_equal(read_volume(tmp_path / "ct.nii.gz").hu, HU)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes read in /proc")
+@pytest.mark.parametrize("direction", [1, -1])
+def test_reading_gzip_by_slabs_takes_linear_work(tmp_path, monkeypatch, direction):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    monkeypatch.setattr("sparsect.files.nifti.SEEK_POINT_BYTES", 2**16)
+    monkeypatch.setattr("sparsect.files.nifti.READ_BUFFER_BYTES", 2**16)
+    work = []
+    for slices in 16, 48:
+        hu = np.random.default_rng(0).integers(-1000, 1000, (slices, 256, 256), np.int16)
+        nibabel.save(nibabel.Nifti1Image(hu.T, AFFINE), path := tmp_path / f"{slices}.nii.gz")
+        stack, before = read_volume(path).stack, bytes_read()
+        assert all(np.array_equal(stack[at : at + 1], hu[at : at + 1]) for at in range(slices)[::direction])
+        work.append(bytes_read() - before)
+    assert work[1] < 5 * work[0]  # starting anew for each slab would make it 9
 
 
 def test_real_files(real_data):

@@ -92,6 +92,38 @@ def test_series_joins_the_study_and_gets_a_name_only_on_request(tmp_path, derive
     assert "ller" not in shared and BIRTH not in shared
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_image_and_uncertainty_of_a_scan_with_no_study_overlay(tmp_path, cli, named):
+    write_series(tmp_path / "source", HU[:1, ::2, ::2])
+    cli("simulate", tmp_path / "source", tmp_path / "scan.npz", "--anonymous")
+    options = "--uncertainty", tmp_path / "error", *("--patient-from", tmp_path / "source") * named
+    cli("reconstruct", tmp_path / "scan.npz", tmp_path / "image", *options)
+    cli("reconstruct", tmp_path / "scan.npz", tmp_path / "unrelated", "--method", "fbp")
+    image, error, other = (
+        pydicom.dcmread(min((tmp_path / name).iterdir())) for name in ("image", "error", "unrelated")
+    )
+    for name in "StudyInstanceUID", "FrameOfReferenceUID":
+        assert image[name].value == error[name].value != other[name].value and image[name].value.is_valid
+    assert image.SeriesNumber != error.SeriesNumber and image.SeriesInstanceUID != error.SeriesInstanceUID
+
+
+@pytest.mark.parametrize(
+    ("heights", "stated", "thickness", "spacing"),
+    [
+        ([0, 2, 4, 6], 5, 5, 2),
+        ([0, 3, 6, 9], 0.625, 0.625, 3),
+        ([0, 2, 4, 11], 2, 2, None),
+        ([0, 2, 4, 6], None, None, 2),
+    ],
+)
+def test_thickness_and_spacing_are_kept_apart(tmp_path, cli, heights, stated, thickness, spacing):
+    write_series(tmp_path / "source", HU, heights, SliceThickness=stated)
+    cli("simulate", tmp_path / "source", tmp_path / "scan.npz")
+    cli("reconstruct", tmp_path / "scan.npz", tmp_path / "series", "--method", "fbp")
+    header = pydicom.dcmread(min((tmp_path / "series").iterdir()))
+    assert (header.SliceThickness, header.get("SpacingBetweenSlices")) == (thickness, spacing)
+
+
 def test_another_patient_is_not_copied(tmp_path, cli, derived):
     write_series(tmp_path / "other", HU, StudyInstanceUID="1.2.3")
     with pytest.raises(SystemExit, match="another study"):

@@ -80,6 +80,14 @@ def test_mistakes_are_named(tmp_path, changes, cause):
         read_scan(saved(tmp_path, **changes)).sinogram
 
 
+def test_a_wrong_checksum_is_refused_before_any_slice_is_used(tmp_path):
+    content = bytearray(saved(tmp_path).read_bytes())
+    content[len(content) * 3 // 4] ^= 1
+    (tmp_path / "scan.npz").write_bytes(content)
+    with pytest.raises(InputError, match="checksum"):
+        read_scan(tmp_path / "scan.npz")
+
+
 def test_damage_and_size_are_named(tmp_path):
     path = saved(tmp_path)
     path.write_bytes(path.read_bytes()[:9000])

@@ -1,6 +1,6 @@
 """Outputs that appear whole or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
@@ -12,13 +12,29 @@ from .faults import PathName
 FOLDER_MARK = "sparsect-*.dcm"
 
 
-def check_target(path: PathName, overwrite: bool = False, folder: bool = False) -> Path:
-    """Refuse a target that holds something. A folder is only ever replaced if it holds our own series alone."""
+def absolute_paths(paths: Iterable[PathName | None]) -> tuple[Path, ...]:
+    """Each given path once, in a form that outlasts a change of the working directory."""
+    return tuple(dict.fromkeys(Path(path).expanduser().absolute() for path in paths if path))
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same for every name of a file, through symbolic and hard links."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def check_target(path: PathName, overwrite: bool = False, folder: bool = False, inputs: Collection[Path] = ()) -> Path:
+    """Refuse a target that holds something. An input is never replaced, nor a folder with more than our own series."""
     target = Path(path).expanduser().resolve()
+    contents = list(target.iterdir()) if target.is_dir() else [target] * target.exists()
+    doomed = {_identity(item) for item in contents if item.exists()}
+    if doomed and any(source.exists() and _identity(source) in doomed for source in inputs):
+        raise InputError(
+            f"{path} {'holds' if target.is_dir() else 'is'} an input, which no output may replace; choose another name."
+        )
     if target.exists() and target.is_dir() != folder:
         raise InputError(f"{path} already exists, and is not a {'folder' if folder else 'file'}.")
-    contents = list(target.iterdir()) if target.is_dir() else [target] * target.exists()
-    if folder and not all(item.match(FOLDER_MARK) for item in contents):
+    if folder and not all(item.match(FOLDER_MARK) and item.is_file() for item in contents):
         raise InputError(f"{path} already holds other files; name a new folder.")
     if contents and not overwrite:
         raise InputError(f"{path} already exists; choose another name, or pass --overwrite.")
@@ -32,16 +48,18 @@ def free_name(path: Path) -> Path:
 
 
 @contextmanager
-def staged(path: PathName, overwrite: bool = False, folder: bool = False) -> Iterator[Path]:
+def staged(
+    path: PathName, overwrite: bool = False, folder: bool = False, inputs: Collection[Path] = ()
+) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place if the block succeeds."""
-    target = check_target(path, overwrite, folder)
+    target = check_target(path, overwrite, folder, inputs)
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
         draft = Path(scratch, target.name)
         if folder:
             draft.mkdir()
         yield draft
-        check_target(path, overwrite, folder)
+        check_target(path, overwrite, folder, inputs)
         if target.is_dir():
             target.rename(Path(scratch, f"old-{target.name}"))
         draft.replace(target)

@@ -11,7 +11,9 @@ from ..errors import InputError
 from ..geometry import MAX_SIDE
 from ..stack import LazyStack, Slices, check_size
 from ..volume import AIR_HU, Placement, Volume
-from .dicom_series import Frame, Series, find_series, stored_pixels
+from .atomic import absolute_paths
+from .dicom_passes import Frame
+from .dicom_series import Findings, Series, find_series, stored_pixels
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ def _hu(frame: Frame, stored: np.ndarray, dataset: Dataset) -> Slices:
 
 
 def open_series(series: Series) -> Volume:
+    if series.fault:
+        raise InputError(series.fault)
     shape = len(series.frames), *series.shape
     check_size(series.frames[0].path, shape, MAX_SIDE // 2)
 
@@ -58,28 +62,62 @@ def open_series(series: Series) -> Volume:
     )
     centres = corners.centres_mm - corners.corner_offset_mm(shape, series.spacing_mm)
     step = float(np.median(np.diff(centres @ corners.normal))) if len(centres) > 2 else series.thickness_mm
-    placement = Placement(centres, corners.orientation, step)
-    return Volume(LazyStack(shape, read), series.spacing_mm, placement, study=series.study)
+    placement = Placement(centres, corners.orientation, step, absolute_paths(frame.path for frame in series.frames))
+    thickness, *others = {frame.thickness_mm for frame in series.frames}
+    study = series.study | ({"SliceThickness": f"{thickness:g}"} if thickness and not others else {})
+    return Volume(LazyStack(shape, read), series.spacing_mm, placement, study=study)
 
 
-def choose_series(path: Path, wanted: str | None = None) -> Series:
-    """The one CT series in a file or folder tree, or the one whose number or UID is `wanted`."""
+def check_whole(series: Series, findings: Findings) -> None:
+    """Refuse a series that may lack a damaged file, and own up to slices that were left out."""
+    elsewhere = {message for other in findings.series for message in other.damaged} - set(series.damaged)
+    for message in findings.damaged:
+        if message not in elsewhere:
+            raise InputError(message)
+    if series.retakes:
+        log.warning("Left out %d slice(s) at places that an earlier acquisition in the series covers.", series.retakes)
+
+
+def _listing(path: Path, found: list[Series]) -> InputError:
+    shared = " Some are separate passes or stacks within one series." * (len({item.uid for item in found}) < len(found))
+    return InputError(
+        f"{path} holds {len(found)} CT series; pick one with --series: {', '.join(map(str, found))}.{shared}"
+    )
+
+
+def _matching(path: Path, wanted: str | int | None) -> tuple[list[Series], Findings]:
+    """The CT series in a file or folder tree whose number or UID is `wanted`; at least one."""
     files = [path] if path.is_file() else sorted(item for item in path.rglob("*") if item.is_file())
-    found, skipped, damaged = find_series(files)
-    if damaged:
-        raise InputError(damaged[0])
+    found, skipped, damaged = findings = find_series(files)
     if not found:
-        reasons = Counter(skipped.values())
-        if reasons:
+        if damaged:
+            raise InputError(damaged[0])
+        if reasons := Counter(skipped.values()):
             raise InputError(f"{path} {'is' if path.is_file() else 'holds only what is'} {'; or '.join(reasons)}.")
         raise InputError(f"{path} {'is not a DICOM or NIfTI image' if path.is_file() else 'holds no DICOM images'}.")
     if len({series.number for series in found}) < len(found):
         for series in found:
             series.number = series.uid if sum(other.uid == series.uid for other in found) == 1 else series.number
-    chosen = [series for series in found if wanted in (None, series.number, series.uid)]
-    if len(chosen) != 1:
-        listing = ", ".join(map(str, found))
-        raise InputError(f"{path} holds {len(found)} CT series; pick one with --series: {listing}.")
-    for reason, count in Counter(skipped.values()).items():
+    chosen = [series for series in found if wanted is None or str(wanted) in (series.number, series.uid)]
+    if not chosen:
+        raise InputError(damaged[0]) if damaged else _listing(path, found)
+    return chosen, findings
+
+
+def choose_series(path: Path, wanted: str | int | None = None) -> Series:
+    """The one CT series in a file or folder tree, or the one whose number or UID is `wanted`."""
+    (series, *others), findings = _matching(path, wanted)
+    if others:
+        raise _listing(path, findings.series)
+    check_whole(series, findings)
+    for reason, count in Counter(findings.skipped.values()).items():
         log.info("Set aside %d file(s): %s.", count, reason)
-    return chosen[0]
+    return series
+
+
+def patient_files(path: Path, wanted: str | int | None = None) -> list[str]:
+    """The files of the series that `wanted` picks, or of all if they are from one study."""
+    chosen, findings = _matching(path, wanted)
+    if len({(series.study.get("PatientID"), series.study.get("StudyInstanceUID")) for series in chosen}) > 1:
+        raise _listing(path, findings.series)
+    return [frame.path for series in chosen for frame in series.frames]

@@ -1,8 +1,10 @@
 """Finds the CT series among a set of files, from their headers."""
 
+import hashlib
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -13,23 +15,25 @@ import pydicom
 from pydicom import Dataset, uid
 
 from ..errors import InputError
+from .dicom_passes import Frame, Slice, same_position, split_passes, without_copies, without_retakes
 from .faults import reading
 
 # What ties a result to its study without naming anyone.
 STUDY_KEYWORDS = ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID", "PatientPosition", "BodyPartExamined")
-SAME_POSITION_MM = 1e-3
+# Words of ImageType for maps, most of them from spectral CT. Its VMI and MAT_REMOVED images are in HU.
+MAPS = {
+    "PERFUSION": "perfusion",
+    "EFF_ATOMIC_NUM": "effective atomic number",
+    "ELECTRON_DENSITY": "electron density",
+    **dict.fromkeys(("MAT_SPECIFIC", "MAT_FRACTIONAL", "MAT_MODIFIED", "MAT_VALUE_BASED"), "material"),
+}
+ACQUISITION_KEYWORDS = (
+    "TemporalPositionIndex",
+    "TemporalPositionIdentifier",
+    "FrameAcquisitionNumber",
+    "AcquisitionNumber",
+)
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-
-
-class Frame(NamedTuple):
-    """One slice: where it is stored, where its first pixel lies, and how its values become HU."""
-
-    path: str
-    number: int
-    position_mm: list[float]
-    slope: float
-    intercept: float
-    acquisition: str
 
 
 @dataclass
@@ -45,6 +49,9 @@ class Series:
     thickness_mm: float
     study: dict[str, str]
     frames: list[Frame] = field(default_factory=list)
+    retakes: int = 0  # slices that were left out
+    fault: str = ""  # why its frames make no volume
+    damaged: list[str] = field(default_factory=list)  # the messages for its own unreadable files
 
     def __str__(self) -> str:
         return f"{self.number or self.uid} ({len(self.frames)} slices of {self.shape[0]} × {self.shape[1]})"
@@ -86,7 +93,7 @@ def _attributes(dataset: Dataset, number: int) -> dict[str, Any]:
 
 def _refusal(dataset: Dataset, get: Any) -> str | None:
     """Why this image is not a CT slice in HU."""
-    kind = [str(word).strip().upper() for word in np.atleast_1d(get("FrameType") or get("ImageType") or [])]
+    kind = [str(word).strip().upper() for name in ("FrameType", "ImageType") for word in np.atleast_1d(get(name) or [])]
     rescale = str(get("RescaleType") or "HU").strip().upper()
     if dataset.group_dataset(0x7031) and dataset.group_dataset(0x7033):
         return "DICOM-CT-PD projection data, which is helical and cone-beam; only 2D geometries are supported"
@@ -94,11 +101,11 @@ def _refusal(dataset: Dataset, get: Any) -> str | None:
         return f"of modality {dataset.get('Modality') or 'unknown'}, not CT"
     if {"LOCALIZER", "SCOUT", "TOPOGRAM"} & set(kind):
         return "a localizer, which is a projection and not a slice"
+    if word := next((word for word in kind if word in MAPS), None):
+        return f"a map of {MAPS[word]}, whose values are not HU (ImageType {word})"
     # Some scanners call the HU of their original images "unspecified".
-    if "PERFUSION" in kind or not (
-        rescale.startswith(("HU", "HOUNSFIELD")) or (rescale == "US" and "ORIGINAL" in kind)
-    ):
-        return f"a {'perfusion ' * ('PERFUSION' in kind)}map whose values are not HU (RescaleType {rescale})"
+    if not (rescale.startswith(("HU", "HOUNSFIELD")) or (rescale == "US" and "ORIGINAL" in kind)):
+        return f"a map whose values are not HU (RescaleType {rescale})"
     if dataset.get("SamplesPerPixel", 1) != 1 or dataset.get("BitsAllocated", 16) < 16:
         return "a colour or 8-bit picture, not HU"
     needed = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleIntercept")
@@ -132,7 +139,8 @@ def _slices(path: Path) -> Iterator[Series | str]:
             raise ValueError("its position, pixel spacing or rescale values are impossible")
         if not abs(np.linalg.norm(np.cross(orientation[:3], orientation[3:])) - 1) < 0.01:
             raise ValueError("its orientation is not two perpendicular unit vectors")
-        acquisition = str(get("TemporalPositionIndex") or get("AcquisitionNumber") or "")
+        acquisition = str(next(filter(None, map(get, ACQUISITION_KEYWORDS)), ""))
+        instance, thickness = str(get("InstanceNumber") or ""), abs(float(get("SliceThickness") or 0))
         yield Series(
             uid=str(dataset.get("SeriesInstanceUID") or ""),
             number=str(dataset.get("SeriesNumber") or ""),
@@ -140,9 +148,9 @@ def _slices(path: Path) -> Iterator[Series | str]:
             shape=(dataset.Rows, dataset.Columns),
             spacing_mm=(spacing[0], spacing[1]),
             orientation=orientation,
-            thickness_mm=abs(float(get("SliceThickness") or 0)) or spacing[0],
+            thickness_mm=thickness or abs(float(get("SpacingBetweenSlices") or 0)) or spacing[0],
             study={name: str(dataset[name].value) for name in STUDY_KEYWORDS if dataset.get(name)},
-            frames=[Frame(str(path), number, position, *rescale, acquisition)],
+            frames=[Frame(str(path), number, position, *rescale, acquisition, instance, thickness)],
         )
 
 
@@ -151,29 +159,44 @@ def _same_grid(one: Series, other: Series) -> bool:
     return one.shape == other.shape and all(abs(a - b) < 1e-3 for a, b in numbers)
 
 
-def _ordered(series: Series) -> list[Series]:
+def _fingerprint(item: Slice) -> bytes:
+    return hashlib.sha256(stored_pixels(item.frame)[0].tobytes()).digest()
+
+
+def _ordered(series: Series, slices: list[Slice]) -> Series:
+    kept = without_retakes(slices)
+    clash = next(((one.frame, other.frame) for one, other in pairwise(kept) if same_position(one, other)), None)
+    fault = f"{clash[0].path} and {clash[1].path} are different images at the same position." if clash else ""
+    return replace(series, frames=[item.frame for item in kept], retakes=len(slices) - len(kept), fault=fault)
+
+
+def _passes(series: Series) -> list[Series]:
     """Sort by position and drop copies. Repeated passes over one range become series of their own."""
     normal = series.normal
-    placed = sorted(((float(normal @ frame.position_mm), frame) for frame in series.frames), key=lambda pair: pair[0])
-    frames = [placed[0][1]]
-    for (below, before), (height, frame) in pairwise(placed):
-        if height - below < SAME_POSITION_MM:
-            passes = sorted({frame.acquisition for frame in series.frames})
-            if np.array_equal(*(stored_pixels(item)[0] for item in (before, frame))):
-                continue
-            if len(passes) > 1:
-                parts = (
-                    replace(
-                        series,
-                        number=f"{series.number}.{name}",
-                        frames=[f for f in series.frames if f.acquisition == name],
-                    )
-                    for name in passes
-                )
-                return [ordered for part in parts for ordered in _ordered(part)]
-            raise InputError(f"{before.path} and {frame.path} are different images at the same position.")
-        frames.append(frame)
-    return [replace(series, frames=frames)]
+    slices = [Slice(float(normal @ frame.position_mm), frame) for frame in series.frames]
+    distinct = without_copies(slices, _fingerprint)
+    passes = split_passes(distinct)
+    if len(passes) == 1:
+        return [_ordered(series, distinct)]
+    # Two passes can agree in a slice, of air say, which each of them still needs.
+    if len(with_copies := split_passes(slices)) == len(passes):
+        passes = with_copies
+    names = [part[0].frame.acquisition for part in passes]
+    if len(set(names) - {""}) < len(names):
+        names = [str(number) for number, _ in enumerate(passes, 1)]
+    return [
+        _ordered(replace(series, number=f"{series.number}.{name}"), without_copies(part, _fingerprint))
+        for name, part in zip(names, passes, strict=True)
+    ]
+
+
+def _series_uid(path: Path) -> str | None:
+    """Of a damaged file, if it is whole that far."""
+    with suppress(InputError), reading(path, "a DICOM image"), warnings.catch_warnings(action="ignore"):
+        dataset = read_dataset(path, header_only=True)
+        if max(dataset.keys()) > dataset["SeriesInstanceUID"].tag:
+            return str(dataset.SeriesInstanceUID)
+    return None
 
 
 def stored_pixels(frame: Frame, dataset: Dataset | None = None) -> tuple[Any, Dataset]:
@@ -197,6 +220,7 @@ def stored_pixels(frame: Frame, dataset: Dataset | None = None) -> tuple[Any, Da
 def find_series(paths: Iterable[Path]) -> Findings:
     """Group the CT slices among `paths` into series. Files that are not DICOM images are passed over."""
     groups: dict[str, list[Series]] = defaultdict(list)
+    damaged: dict[str | None, list[str]] = defaultdict(list)
     findings = Findings([], {}, [])
     for path in paths:
         if path.name.startswith("._") or not _looks_like_dicom(path):
@@ -206,6 +230,7 @@ def find_series(paths: Iterable[Path]) -> Findings:
                 slices = list(_slices(path))
         except InputError as fault:
             findings.damaged.append(str(fault))
+            damaged[_series_uid(path)].append(str(fault))
             continue
         for item in slices:
             if isinstance(item, str):
@@ -216,10 +241,9 @@ def find_series(paths: Iterable[Path]) -> Findings:
                 groups[item.uid].append(item)
     for group in groups.values():
         for index, series in enumerate(group, 1):
+            series.number, series.damaged = series.number + f"-{index}" * (len(group) > 1), damaged[series.uid]
             try:
-                findings.series.extend(
-                    _ordered(replace(series, number=f"{series.number}-{index}") if group[1:] else series)
-                )
+                findings.series.extend(_passes(series))
             except InputError as fault:
-                findings.damaged.append(str(fault))
+                findings.series.append(replace(series, fault=str(fault)))
     return findings

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
+from uuid import uuid5
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -13,13 +14,13 @@ from pydicom.valuerep import format_number_as_ds
 
 from .. import __version__
 from ..errors import InputError
+from ..geometry import positive
 from ..stack import Slices
 from ..volume import Volume
-from .dicom_reader import choose_series
 from .dicom_series import STUDY_KEYWORDS, read_dataset
-from .faults import PathName, existing
 
 MAKER = "sparsect"
+IMAGE_SERIES, ERROR_SERIES = 9001, 9002
 # The standard wants these present, if empty. They are filled only from a source that the user names.
 IDENTITY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition", "ReferringPhysicianName"),
@@ -32,13 +33,27 @@ def _decimals(values: Any) -> list[str]:
     return [format_number_as_ds(round(float(value), 8)) for value in values]
 
 
-def _copy_identity(dataset: Dataset, volume: Volume, source: Path, series: str | None) -> None:
-    header = read_dataset(choose_series(source, series).frames[0].path, header_only=True)
+def _copy_identity(dataset: Dataset, volume: Volume, source: str) -> None:
+    header = read_dataset(source, header_only=True)
     if volume.study.get("StudyInstanceUID") not in (None, header.get("StudyInstanceUID")):
         raise InputError(f"{source} is from another study than the scan, so its patient was not copied.")
     for name in (*IDENTITY, *OPTIONAL_IDENTITY, "StudyInstanceUID"):
         if header.get(name):
             setattr(dataset, name, str(header[name].value))
+
+
+def _shared_uid(volume: Volume, kind: str) -> str:
+    """The same for all of a patient's volumes that share a placement, so that viewers overlay them."""
+    return f"2.25.{uuid5(volume.placement.frame_of_reference, kind + volume.study.get('PatientID', '')).int}"
+
+
+def _slice_measures(volume: Volume) -> dict[str, str]:
+    """The thickness is known only from a source that states it. Uneven slices have no spacing."""
+    placement, thickness = volume.placement, volume.study.get("SliceThickness")
+    measures = {"SliceThickness": _decimals([positive("SliceThickness", thickness)])[0] if thickness else ""}
+    if np.allclose(np.abs(np.diff(placement.centres_mm @ placement.normal)), placement.slice_mm, rtol=0.01):
+        measures["SpacingBetweenSlices"] = _decimals([placement.slice_mm])[0]
+    return measures
 
 
 def _series_header(volume: Volume) -> Dataset:
@@ -51,10 +66,10 @@ def _series_header(volume: Volume) -> Dataset:
             "SOPClassUID": uid.CTImageStorage,
             "Modality": "CT",
             "ImageType": ["DERIVED", "SECONDARY", "AXIAL"],
-            "StudyInstanceUID": uid.generate_uid(None),
-            "FrameOfReferenceUID": uid.generate_uid(None),
+            "StudyInstanceUID": _shared_uid(volume, "study"),
+            "FrameOfReferenceUID": _shared_uid(volume, "frame"),
             "SeriesInstanceUID": uid.generate_uid(None),
-            "SeriesNumber": 9001,
+            "SeriesNumber": ERROR_SERIES if volume.unit.startswith("error") else IMAGE_SERIES,
             "SeriesDescription": volume.description[:64],
             "DerivationDescription": f"{volume.description}, in {volume.unit}",
             "ImageComments": "Research software, not a medical device. Not for diagnosis.",
@@ -64,7 +79,7 @@ def _series_header(volume: Volume) -> Dataset:
             "SeriesTime": f"{now:%H%M%S}",
             "ImageOrientationPatient": _decimals(volume.placement.orientation.ravel()),
             "PixelSpacing": _decimals(volume.spacing_mm),
-            "SliceThickness": _decimals([volume.placement.slice_mm])[0],
+            **_slice_measures(volume),
             "Rows": volume.shape[1],
             "Columns": volume.shape[2],
             "SamplesPerPixel": 1,
@@ -85,13 +100,11 @@ def _series_header(volume: Volume) -> Dataset:
 
 
 @contextmanager
-def dicom_writer(
-    folder: Path, volume: Volume, patient_from: PathName | None = None, series: str | None = None
-) -> Iterator[Callable[[Slices], object]]:
+def dicom_writer(folder: Path, volume: Volume, patient_file: str | None = None) -> Iterator[Callable[[Slices], object]]:
     """Yield a function that appends slabs to a new series, a file per slice."""
     dataset, numbers = _series_header(volume), count(1)
-    if patient_from is not None:
-        _copy_identity(dataset, volume, existing(patient_from), series)
+    if patient_file:
+        _copy_identity(dataset, volume, patient_file)
     if "BodyPartExamined" not in dataset and "Laterality" not in dataset:
         dataset.Laterality = ""
     corners = volume.placement.centres_mm + volume.placement.corner_offset_mm(volume.shape, volume.spacing_mm)

@@ -1,13 +1,13 @@
 """Reads and writes volumes, in the format that the path names."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from ..errors import InputError
 from ..stack import Slices, slabs
 from ..volume import Volume
-from .atomic import staged
-from .dicom_reader import choose_series, open_series
+from .atomic import absolute_paths, staged
+from .dicom_reader import choose_series, open_series, patient_files
 from .dicom_writer import dicom_writer
 from .faults import PathName, existing
 from .nifti import is_nifti, nifti_writer, read_nifti
@@ -18,7 +18,7 @@ def read_volume(path: PathName, series: str | int | None = None) -> Volume:
     found = existing(path)
     if found.is_file() and is_nifti(found):
         return read_nifti(found)
-    return open_series(choose_series(found, None if series is None else str(series)))
+    return open_series(choose_series(found, series))
 
 
 @contextmanager
@@ -27,14 +27,21 @@ def volume_writer(
     volume: Volume,
     overwrite: bool = False,
     patient_from: PathName | None = None,
-    series: str | None = None,
+    series: str | int | None = None,
+    inputs: Iterable[PathName] = (),
 ) -> Iterator[Callable[[Slices], object]]:
-    """Yield a function that takes `volume`'s slabs in turn. `path` is NIfTI, or else a new DICOM folder."""
+    """Yield a function that takes `volume`'s slabs in turn. `path` is NIfTI, or else a new DICOM folder.
+
+    It never replaces the files that `volume` comes from, those of `patient_from`, or any other `inputs`.
+    """
     if is_nifti(path) and patient_from is not None:
         raise InputError("NIfTI has no place for a patient; name a folder as the output to get DICOM.")
+    patient = [] if patient_from is None else patient_files(existing(patient_from), series)
     with (
-        staged(path, overwrite, folder=not is_nifti(path)) as draft,
-        nifti_writer(draft, volume) if is_nifti(path) else dicom_writer(draft, volume, patient_from, series) as write,
+        staged(
+            path, overwrite, not is_nifti(path), volume.placement.sources + absolute_paths([*patient, *inputs])
+        ) as draft,
+        nifti_writer(draft, volume) if is_nifti(path) else dicom_writer(draft, volume, *patient[:1]) as write,
     ):
         yield write
 

@@ -1,27 +1,31 @@
 """NIfTI in and out. Its arrays are (column, row, slice), and its axes are DICOM's with x and y reversed."""
 
-import gzip
+import io
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import nibabel
 import numpy as np
+from indexed_gzip import IndexedGzipFile
 from isal import igzip
 
 from ..errors import InputError
 from ..geometry import MAX_SIDE
 from ..stack import LazyStack, Slices, check_size
 from ..volume import Placement, Volume
+from .atomic import absolute_paths
 from .faults import PathName, reading
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 POSITION_TOLERANCE_MM = 0.02
 FAT_HU = -50  # a CT image has air or at least fat
+SEEK_POINT_BYTES = 2**22  # each point keeps 32 kB, so the index is under 1% of the image
+READ_BUFFER_BYTES = 2**20
 
 
 def is_nifti(path: PathName) -> bool:
@@ -39,9 +43,19 @@ def _axis_order(shape: tuple[int, ...], steps: Any) -> list[int]:
     return [*sorted({0, 1, 2} - {across}), across]
 
 
+def _open_gzip(path: Path, scattered: bool) -> IO[bytes]:
+    """The content, for reading in any order. Its checksum comes last, so it is all unpacked once before any is used."""
+    with igzip.open(path) as packed:
+        if scattered:  # each slab is spread over the whole file
+            shutil.copyfileobj(packed, unpacked := TemporaryFile())  # noqa: SIM115
+            return unpacked
+        packed.seek(0, io.SEEK_END)
+    return IndexedGzipFile(path, spacing=SEEK_POINT_BYTES, buffer_size=READ_BUFFER_BYTES, skip_crc_check=True)
+
+
 def read_nifti(path: Path) -> Volume:
     with reading(path, "a NIfTI image"):
-        image: Any = nibabel.load(path, mmap=False, keep_file_open=True)
+        image: Any = nibabel.load(path, mmap=False)
     shape = (*image.shape, 1, 1)[:3]
     if np.prod(image.shape) != np.prod(shape) or image.get_data_dtype().kind not in "iuf":
         raise InputError(
@@ -56,12 +70,9 @@ def read_nifti(path: Path) -> Volume:
     steps, stack_shape = affine[:, order].T, tuple(shape[axis] for axis in reversed(order))
     check_size(path, stack_shape, MAX_SIDE // 2)
     proxy = image.dataobj.reshape(shape)
-    if order[2] != 2 and path.suffix.lower() == ".gz":
-        # Each slab is spread over the whole file, which should be unpacked only once.
-        unpacked = TemporaryFile()  # noqa: SIM115
-        with reading(path, "a NIfTI image"), gzip.open(path) as packed:
-            shutil.copyfileobj(packed, unpacked)
-        proxy.file_like = unpacked
+    if path.suffix.lower() == ".gz":
+        with reading(path, "a NIfTI image"):
+            proxy.file_like = _open_gzip(path, scattered=order[2] != 2)
 
     def read(start: int, stop: int) -> Slices:
         with reading(path, "a NIfTI image"):
@@ -79,7 +90,8 @@ def read_nifti(path: Path) -> Volume:
     middle = affine[:, 3] + (stack_shape[2] - 1) / 2 * steps[0] + (stack_shape[1] - 1) / 2 * steps[1]
     orientation = steps[:2] / [[width], [height]]
     slice_mm = abs(float(np.cross(*orientation) @ steps[2]))
-    placement = Placement(middle + np.arange(stack_shape[0])[:, None] * steps[2], orientation, slice_mm)
+    centres = middle + np.arange(stack_shape[0])[:, None] * steps[2]
+    placement = Placement(centres, orientation, slice_mm, absolute_paths([path]))
     return Volume(LazyStack(stack_shape, read), (float(height), float(width)), placement)
 
 

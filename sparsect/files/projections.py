@@ -135,4 +135,5 @@ def open_tiff_folder(folder: Path) -> tuple[LazyStack, dict[str, Any]]:
     # Many scanners end a turn by repeating its first view.
     changes = np.square(sinogram[0] - np.roll(sinogram[0], 1, 0)).mean(1)
     steps_taken = sinogram.shape[1] - int(changes[0] < 0.6 * min(changes[1], changes[-1]))
-    return LazyStack(sinogram.shape, lambda low, high: sinogram[low:high]), {"centre_bin": "auto", "steps": steps_taken}
+    settings = {"centre_bin": "auto", "steps": steps_taken, "files": files}
+    return LazyStack(sinogram.shape, lambda low, high: sinogram[low:high]), settings

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..errors import InputError, unknown_name
+from ..geometry import MAX_SIDE
 from ..scan import Scan
-from ..stack import LazyStack, slabs
+from ..stack import LazyStack, check_size, slabs
 from .atomic import staged
 from .faults import PathName, reading
 
@@ -96,7 +97,12 @@ def open_scan_file(path: Path) -> tuple[LazyStack, dict[str, Any]]:
         if (version := int(settings.pop("format_version", 1))) > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}; upgrade sparsect to read it.")
         settings["study"] = {str(name): str(text) for name, text in json.loads(settings.get("study", "{}")).items()}
-        return stored_stack(archive.open(members["sinogram"]), members["sinogram"].file_size, path), settings
+        stack = stored_stack(archive.open(members["sinogram"]), members["sinogram"].file_size, path)
+        check_size(path, stack.shape, MAX_SIDE)
+        # A slab that is read before the end, or after a seek, never meets the checksum.
+        if archive.testzip():
+            raise ValueError("its checksum is wrong")
+        return stack, settings
 
 
 def write_scan(path: PathName, scan: Scan, overwrite: bool = False, progress: Callable[[int], object] = int) -> None:
@@ -114,7 +120,7 @@ def write_scan(path: PathName, scan: Scan, overwrite: bool = False, progress: Ca
         "simulated": scan.simulated,
         "study": json.dumps(scan.study) if scan.study else None,
     }
-    with staged(path, overwrite) as draft:
+    with staged(path, overwrite, inputs=scan.placement.sources) as draft:
         with draft.open("wb") as small:
             np.savez(small, **{name: value for name, value in settings.items() if value is not None})
         with zipfile.ZipFile(draft, "a") as archive, archive.open("sinogram.npy", "w", force_zip64=True) as file:

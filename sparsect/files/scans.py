@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..geometry import MAX_SIDE, Geometry, make_geometry, numbers, positive
 from ..scan import Scan
 from ..stack import LazyStack, Slices, check_size
 from ..volume import Placement
+from .atomic import absolute_paths
 from .faults import PathName, existing, reading
 from .scan_file import GEOMETRY_KEYS, open_scan_file, stored_stack
 
@@ -38,10 +40,15 @@ def _open(path: Path) -> tuple[LazyStack, dict[str, Any]]:
 
 def is_scan(path: PathName) -> bool:
     """Whether the name is that of projections and not of images."""
-    found, tiff = Path(path), (".tif", ".tiff")
+    found, tiff = Path(path).expanduser(), (".tif", ".tiff")
     if found.is_dir():
         return any(item.suffix.lower() in tiff for item in found.rglob("*"))
     return found.suffix.lower() in (".npz", ".npy", ".h5", ".hdf5", ".hdf", *tiff)
+
+
+def _read_angles(path: Path) -> Any:
+    with reading(path, "a list of angles"):
+        return np.load(path) if path.suffix == ".npy" else np.loadtxt(path, encoding="utf-8-sig")
 
 
 def _check_angles(path: Path, angles: np.ndarray, shape: tuple[int, ...]) -> None:
@@ -87,14 +94,15 @@ def _placement(path: Path, settings: dict[str, Any], slices: int, geometry: Geom
         raise InputError(f"{path} has {slices} slices but {centres.size // 3} slice_centres_mm; cut both alike.")
     if orientation.size != 6 or abs(np.linalg.norm(np.cross(*orientation.reshape(2, 3))) - 1) > 0.01:
         raise InputError(f"orientation in {path} must be two perpendicular unit vectors.")
-    return Placement(centres.reshape(-1, 3), orientation.reshape(2, 3), regular.slice_mm)
+    sources = absolute_paths([*settings.get("files", [path]), settings.get("angles_file")])
+    return Placement(centres.reshape(-1, 3), orientation.reshape(2, 3), regular.slice_mm, sources)
 
 
 def read_scan(path: PathName, **options: Any) -> Scan:
     """Open a scan file, Data Exchange HDF5, a bare `.npy` or TIFF sinogram, or a folder of TIFF projections.
 
-    `options` are scan-file keys, and win over the file's. `arc_deg` spreads the views evenly, and
-    `centre_bin="auto"` estimates the rotation axis.
+    `options` are scan-file keys, and win over the file's. `arc_deg` spreads the views evenly, `angles_deg` may
+    name a text or `.npy` file, and `centre_bin="auto"` estimates the rotation axis.
     """
     found, options = existing(path), {name: value for name, value in options.items() if value is not None}
     for name in options.keys() - set(OPTIONS):
@@ -109,6 +117,8 @@ def read_scan(path: PathName, **options: Any) -> Scan:
     if "slice_mm" in options:
         stored.pop("slice_centres_mm", None)
     settings = stored | options
+    if isinstance(angles := options.get("angles_deg"), str | PathLike):
+        settings |= {"angles_deg": _read_angles(existing(angles)), "angles_file": angles}
     if found.is_dir() and not {"source_origin_mm", "source_detector_mm", "bin_mm"} <= settings.keys():
         raise InputError(f"For {found}, give the scanner's --source-origin-mm, --source-detector-mm and --bin-mm.")
     guessed_angles = "angles_deg" not in options and ("arc_deg" in options or "angles_deg" not in stored)
