@@ -3,20 +3,23 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 from pydoc import locate
-from typing import Any
+from typing import Any, Self
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.errors import unknown_name
+from sparsect.files.atomic import absolute_paths
 from sparsect.files.checkpoint import read_checkpoint
 from sparsect.files.faults import PathName, existing, reading
 from sparsect.files.images import volume_writer
+from sparsect.files.scans import OPTIONS, is_scan
 from sparsect.reconstruction import default_device
 from sparsect.simulation import get_protocol
 
@@ -24,6 +27,10 @@ BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
 DEFAULT_METHOD = "cascade"
 DEFAULT_PROTOCOLS = {"cascade": "sparse45", "lsaae": "sparse45", "ddoct": "lowdose240"}
+# From the command line's name for each to `read_scan`'s.
+SCAN_OPTIONS = {name.removesuffix("_deg"): name for name in OPTIONS}
+
+Source = Scan | Volume | PathName
 
 
 def packaged_bundle(method: str) -> Path:
@@ -48,6 +55,17 @@ def _network_class(config: Path) -> Any:
     return kind
 
 
+def _load_network(kind: Any, weights: PathName, overlay: PathName | None) -> Method:
+    network = kind.load(weights).for_inference()
+    network.loaded_from = absolute_paths([weights, overlay])
+    return network
+
+
+def method_files(method: Method) -> tuple[Path, ...]:
+    """The files that `load_method` built it from."""
+    return getattr(method, "loaded_from", ())
+
+
 def load_method(
     method: str | None = None, weights: PathName | None = None, overlay: PathName | None = None, **settings: Any
 ) -> Method:
@@ -69,13 +87,13 @@ def load_method(
     if overlay and weights:
         import_beside(overlay)
         if (kind := _network_class(existing(overlay))).name == name:
-            return kind.load(weights).for_inference()
+            return _load_network(kind, weights, overlay)
     if name not in BUNDLES:
         if not method:
             raise InputError(f"{weights} is for the network {name!r}; give the overlay that names its class.")
         raise unknown_name("method", name, [*BUNDLES, *CLASSICAL])
     root = packaged_bundle(name)
-    return _network_class(root / "configs/inference.json").load(weights or root / "models/model.pt").for_inference()
+    return _load_network(_network_class(root / "configs/inference.json"), weights or root / "models/model.pt", overlay)
 
 
 def projected(volume: Volume, method: Method) -> Scan:
@@ -83,23 +101,96 @@ def projected(volume: Volume, method: Method) -> Scan:
     return sparsect.simulate(volume, replace(get_protocol(method.restores_protocol), photons=None))
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _open(source: Source, method: Method, series: str | int | None, options: dict[str, Any]) -> Scan:
+    if isinstance(source, Scan):
+        for name in options.keys() - {"mu_water", "photons"}:
+            raise InputError(f"{name} shapes how a scan is read; pass the scan's path in place of a Scan.")
+        return replace(source, **options)
+    if not isinstance(source, Volume) and (is_scan(source) or not method.restores_protocol):
+        return sparsect.read_scan(source, **{SCAN_OPTIONS[name]: value for name, value in options.items()})
+    if not method.restores_protocol:
+        raise InputError(f"{method.name} needs projections; make a scan of this image with `sparsect.simulate`.")
+    if options:
+        raise InputError(f"The input is an image, to which {', '.join(options)} does not apply.")
+    return projected(source if isinstance(source, Volume) else sparsect.read_volume(source, series), method)
+
+
 def prepare(
-    scan: Scan,
+    scan: Source,
     method: str | Method | None = None,
     weights: PathName | None = None,
     device: Any = None,
     slab_size: int | None = None,
+    *,
+    overlay: PathName | None = None,
+    filter: str | None = None,
+    tv_weight: float | None = None,
+    iterations: int | None = None,
+    views: int | None = None,
+    series: str | int | None = None,
+    fall_back: bool = True,
+    **scan_options: Any,
 ) -> Reconstruction:
-    chosen = method if isinstance(method, Method) else load_method(method, weights)
-    return Reconstruction(scan, chosen, device or default_device(), slab_size)
+    """Set a reconstruction up. Options are named as in `sparsect reconstruct`, and None leaves one out.
+
+    `scan` is a `Scan` or a path, or for ddoct also a low-dose image. `scan_options` are `mu_water`, `photons`,
+    and for a path the geometry: `arc`, `angles`, `bin_mm` and so on.
+    """
+    for name in scan_options.keys() - SCAN_OPTIONS.keys():
+        raise unknown_name("option", name, {*SCAN_OPTIONS, *inspect.signature(prepare).parameters} - {"scan_options"})
+    settings = _given(weights=weights, overlay=overlay, filter=filter, weight=tv_weight, iterations=iterations)
+    if isinstance(method, Method) and settings:
+        raise InputError(f"This {method.name} is built already; name the method to set its {', '.join(settings)}.")
+    chosen = method if isinstance(method, Method) else load_method(method, **settings)
+    opened = _open(scan, chosen, series, _given(**scan_options))
+    kept = opened if views is None else opened.with_views(views)
+    return Reconstruction(kept, chosen, device or default_device(), slab_size, fall_back)
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Volume):
+    """A reconstructed volume, with what `sparsect reconstruct` reports beside it."""
+
+    uncertainty: Volume | None = None  # the standard deviation of each voxel's error, if it was asked for
+    residual: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    def part(self, start: int, stop: int) -> Self:
+        return replace(super().part(start, stop), uncertainty=self.uncertainty and self.uncertainty.part(start, stop))
+
+
+def _require_error_estimate(job: Reconstruction) -> None:
+    if not job.method.estimates_error:
+        raise InputError(f"{job.method.name} gives no error estimate; the cascade does.")
+
+
+def _as_error(volume: Volume) -> Volume:
+    return replace(volume, description=f"error SD of {volume.description}", unit=f"error in {volume.unit}")
 
 
 def reconstruct(
-    scan: Scan, method: str | Method | None = None, weights: PathName | None = None, **options: Any
-) -> Volume:
-    """Reconstruct into memory. `options` are `device` and `slab_size`."""
+    scan: Source,
+    method: str | Method | None = None,
+    weights: PathName | None = None,
+    *,
+    uncertainty: bool = False,
+    **options: Any,
+) -> Result:
+    """Reconstruct into memory. `options` are those of `prepare`."""
+    if isinstance(uncertainty, str | PathLike):
+        raise InputError(
+            "Pass uncertainty=True and read the result's `uncertainty`, or give the path to reconstruct_to."
+        )
     job = prepare(scan, method, weights, **options)
-    return job.volume(job.collect().values)
+    if uncertainty:
+        _require_error_estimate(job)
+    values, error = job.collect()
+    spread = _as_error(job.volume(error)) if uncertainty else None
+    return Result(**vars(job.volume(values)), uncertainty=spread, residual=job.residual, warnings=job.warnings)
 
 
 def reconstruct_to(
@@ -107,19 +198,22 @@ def reconstruct_to(
     job: Reconstruction,
     uncertainty: PathName | None = None,
     progress: Callable[[int], object] = int,
+    inputs: Iterable[PathName] = (),
     **writing: Any,
 ) -> None:
-    """Stream a reconstruction of any length to NIfTI or DICOM. `writing` is as for `volume_writer`."""
-    if uncertainty and not job.method.estimates_error:
-        raise InputError(f"{job.method.name} gives no error estimate; the cascade does.")
-    if uncertainty and Path(uncertainty).resolve().is_relative_to(Path(output).resolve()):
-        raise InputError("The error estimate needs a path of its own, outside the image's.")
-    image = job.volume()
+    """Stream a reconstruction of any length to NIfTI or DICOM. `writing` is `overwrite`, `patient_from` and `series`.
+
+    No file that the job is made from is ever replaced, nor any other of `inputs`.
+    """
+    volumes, protected = {output: job.volume()}, [*inputs, *method_files(job.method)]
+    if uncertainty:
+        _require_error_estimate(job)
+        one, other = (Path(path).expanduser().resolve() for path in (output, uncertainty))
+        if one.is_relative_to(other) or other.is_relative_to(one):
+            raise InputError("The image and its error estimate each need a path of their own, outside the other's.")
+        volumes[uncertainty] = _as_error(job.volume())
     with ExitStack() as outputs:
-        writers = [outputs.enter_context(volume_writer(output, image, **writing))]
-        if uncertainty:
-            error = replace(image, description=f"error SD of {image.description}", unit=f"error in {image.unit}")
-            writers.append(outputs.enter_context(volume_writer(uncertainty, error, **writing)))
+        writers = [outputs.enter_context(volume_writer(*item, inputs=protected, **writing)) for item in volumes.items()]
         for piece in job:
             for write, slab in zip(writers, piece, strict=False):
                 assert slab is not None

@@ -1,26 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-import sparsect
-from sparsect.errors import InputError
-
 from ..console import progress_bar, say
 from .options import METHOD_HELP, Overlay, Overwrite, Series
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _read_angles(path: Path) -> Any:
-    import numpy as np
-
-    from sparsect.files.faults import existing, reading
-
-    with reading(existing(path), "a list of angles"):
-        return np.load(path) if path.suffix == ".npy" else np.loadtxt(path, encoding="utf-8-sig")
 
 
 def reconstruct(
@@ -37,6 +21,7 @@ def reconstruct(
     filter: Annotated[str | None, Option(help="For fbp: ramp, shepp-logan, cosine, hamming or hann.")] = None,
     tv_weight: Annotated[float | None, Option(help="For tv and sart-tv: the strength of smoothing.")] = None,
     iterations: Annotated[int | None, Option(help="For tv and sart-tv.", min=1)] = None,
+    fall_back: Annotated[bool, Option(help="Use a classical image where the cascade's misses the data.")] = True,
     arc: Annotated[float | None, Option(help="Degrees that evenly spaced views span, the end excluded.")] = None,
     angles: Annotated[Path | None, Option(help="A text or .npy file with each view's angle in degrees.")] = None,
     bin_mm: Annotated[float | None, Option(help="Bin spacing at the detector.")] = None,
@@ -52,15 +37,22 @@ def reconstruct(
     overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct a scan. With --method ddoct, SCAN may also be a low-dose image series."""
-    from sparsect.files.scans import is_scan
+    from ..methods import prepare, reconstruct_to
 
-    from ..methods import load_method, prepare, projected, reconstruct_to
-
-    chosen = load_method(method, weights, overlay, **_given(filter=filter, weight=tv_weight, iterations=iterations))
-    options = _given(
+    job = prepare(
+        scan,
+        method,
+        weights,
+        overlay=overlay,
+        views=views,
         mu_water=mu_water,
-        arc_deg=arc,
-        angles_deg=_read_angles(angles) if angles else None,
+        series=series,
+        filter=filter,
+        tv_weight=tv_weight,
+        iterations=iterations,
+        fall_back=fall_back,
+        arc=arc,
+        angles=angles,
         bin_mm=bin_mm,
         centre_bin=centre_bin,
         source_origin_mm=source_origin_mm,
@@ -70,16 +62,11 @@ def reconstruct(
         pixel_mm=pixel_mm,
         slice_mm=slice_mm,
         photons=photons,
+        slab_size=slab_size,
     )
-    if chosen.restores_protocol and not is_scan(scan):
-        if options:
-            raise InputError(f"{scan} is an image, to which {', '.join(options)} does not apply.")
-        measured = projected(sparsect.read_volume(scan, series), chosen)
-    else:
-        measured = sparsect.read_scan(scan, **options)
-    job = prepare(measured if views is None else measured.with_views(views), chosen, slab_size=slab_size)
+    measured = job.scan
     with progress_bar("Reconstructing", len(measured.stack)) as advance:
         reconstruct_to(output, job, uncertainty, advance, overwrite=overwrite, patient_from=patient_from, series=series)
     unit = measured.unit if measured.mu_water else f"{measured.unit}, not HU, since the scan has no mu_water"
-    say(f"Wrote {output}: {chosen.name} from {job.scan.geometry.views} views, in {unit}.")
+    say(f"Wrote {output}: {job.method.name} from {measured.geometry.views} views, in {unit}.")
     say(f"Agreement with the measurements: relative residual {job.residual:.3%}.")
