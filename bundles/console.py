@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -20,6 +21,7 @@ OUT_OF_MEMORY_WORDS = ("out of memory", "allocate memory", "not enough memory", 
 OUT_OF_MEMORY = "Out of memory. Use a smaller image, slab or batch, or a machine with more memory."
 
 _errors = Console(stderr=True)
+_subject = ContextVar("subject", default="")
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def say(message: str) -> None:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+        say(f"{'Warning: ' * (record.levelno >= logging.WARNING)}{_subject.get()}{record.getMessage()}")
 
 
 def show_notes() -> None:
@@ -51,6 +53,16 @@ def show_notes() -> None:
     notes = logging.getLogger("sparsect")
     notes.setLevel(logging.INFO)
     notes.handlers = [_Notes()]
+
+
+@contextmanager
+def notes_about(subject: str) -> Iterator[None]:
+    """Say which of several cases the notes and warnings belong to."""
+    before = _subject.set(f"{subject}: ")
+    try:
+        yield
+    finally:
+        _subject.reset(before)
 
 
 def _exit(number: int, frame: object) -> None:

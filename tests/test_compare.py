@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import phantoms
@@ -20,12 +21,12 @@ HOSTILE = "=1+1<img src=x onerror=document.title='ran'>"
 
 @pytest.fixture
 def report(tmp_path, cli):
-    folders, results = [tmp_path / name for name in (HOSTILE, "Müller_Zoë", "third")], []
-    for number, folder in enumerate(folders):
+    folders, results = [tmp_path / name for name in ("first", "second", "third")], []
+    for number, (folder, label) in enumerate(zip(folders, (HOSTILE, "Zoë's phantom", "3"), strict=True)):
         hu = phantoms.body(3, seed=number)
         write_series(folder, hu, PatientID=f"P{number}")
         sparsect.write_volume(tmp_path / f"{number}.nii", phantoms.volume(hu + 30))
-        results += ["--result", f"</script>other={tmp_path / f'{number}.nii'}"]
+        results += ["--label", label, "--result", f"</script>other={tmp_path / f'{number}.nii'}"]
     cli("compare", *folders, "--output", tmp_path / "report", "--method", "fbp", *results)
     return tmp_path / "report"
 
@@ -38,16 +39,45 @@ def test_scores_and_paired_intervals(report):
     assert (difference["low"], difference["high"]) == pytest.approx(stats.ttest_rel(other, ours).confidence_interval())
 
 
-def test_names_stay_text_and_patients_stay_out(report):
+def test_labels_stay_text(report):
     with (report / "metrics.csv").open(encoding="utf-8") as file:
-        assert [row["case"] for row in csv.DictReader(file)][::2] == [f"'{HOSTILE}", "case 2", "third"]
+        assert [row["case"] for row in csv.DictReader(file)][::2] == [f"'{HOSTILE}", "Zoë's phantom", "3"]
     page = (report / "report.html").read_text("utf-8")
     assert (
         "<img" not in page
         and page.count("</script>") == 1
         and "http" not in page.replace("base64", "").split("<script>")[0]
     )
-    assert not any("ller_Zo" in path.read_text("utf-8") for path in report.iterdir())
+
+
+def test_the_report_is_the_same_whoever_the_patients_are_and_wherever_their_files_lie(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("sparsect_bundles.report.comparison.time.perf_counter", lambda: 0)
+    hu, reports = phantoms.body(1, 48), []
+    for name, born in ("Doe_Jane", "19610203"), ("Ng_Öz", "19991231"):
+        root, identity = tmp_path / name, {"PatientName": name, "PatientBirthDate": born, "PatientID": f"ID{born}"}
+        inputs = [root / born, root / f"{name}_{born}.nii.gz", root / f"{name}.npz"]
+        write_series(inputs[0], hu, SeriesDescription=name, StudyDate=born, **identity)
+        sparsect.write_volume(inputs[1], phantoms.volume(hu))
+        sparsect.write_scan(inputs[2], sparsect.simulate(sparsect.read_volume(inputs[0])))
+        weights = shutil.copy(Path(__file__).parent / "stored/checkpoint-v1.pt", root / f"{name}.pt")
+        options = [f"--result=other={inputs[1]}"] * 3 + [f"--weights=mine={weights}", "--method=fbp", "--views=12"]
+        printed = cli("compare", *inputs, "--output", root / "report", *options)
+        assert all(f"case {number} is {path}\n" in printed for number, path in enumerate(inputs, 1))
+        reports.append({path.name: path.read_bytes() for path in (root / "report").iterdir()})
+    assert len(reports[0]) == 3 and reports[0] == reports[1]
+
+
+@pytest.mark.parametrize(("labels", "cause"), [(["a"], "--label 2 time"), (["a", "a"], "label of its own")])
+def test_each_case_needs_one_label(tmp_path, cli, labels, cause):
+    with pytest.raises(SystemExit, match=cause):
+        cli("compare", "one", "two", "--output", tmp_path, *(f"--label={label}" for label in labels))
+
+
+def test_a_series_is_picked_from_a_study(tmp_path, cli):
+    for number in 1, 2:
+        write_series(tmp_path / f"study/{number}", phantoms.body(number, 48), SeriesNumber=number)
+    cli("compare", tmp_path / "study", "--output", tmp_path, "--method", "fbp", "--series", 2)
+    assert json.loads((tmp_path / "metrics.json").read_text())["summary"][0]["slices"] == 2
 
 
 @pytest.mark.slow

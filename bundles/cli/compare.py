@@ -22,6 +22,12 @@ def _labelled(items: list[str] | None) -> dict[str, list[Path]]:
 def compare(
     inputs: Annotated[list[Path], Argument(help="CT images to simulate scans of, or measured scans.")],
     output: Annotated[Path, Option(help="The folder for report.html, metrics.csv and metrics.json.")],
+    label: Annotated[
+        list[str] | None, Option(help="A case's name in the report, once per input and in order. [case 1, case 2, ...]")
+    ] = None,
+    series: Annotated[
+        list[str] | None, Option(help="A DICOM series' number or UID, once per input and in order; '' for none.")
+    ] = None,
     protocol: Annotated[str, Option(help=PROTOCOL_HELP)] = "sparse45",
     method: Annotated[
         list[str] | None, Option(help="Repeatable; the first is the baseline. [fbp, tv, cascade]")
@@ -39,26 +45,37 @@ def compare(
     """Score methods side by side, in one self-contained HTML report."""
     from sparsect.files.atomic import check_target
 
-    from ..methods import load_method
-    from ..report.comparison import open_cases, open_result, run_case
+    from ..methods import load_method, method_files
+    from ..report.comparison import choose_shown, open_case, open_result, run_case
     from ..report.writing import FILES, summary, write_report
 
-    for name in FILES:
-        check_target(output / name, overwrite)
     names, checkpoints, results = method or ["fbp", "tv", "cascade"], _labelled(weights), _labelled(result)
-    labels = [*names, *(label for label, paths in checkpoints.items() for _ in paths), *results]
-    if len(set(labels)) < len(labels):
-        raise InputError(f"Each method needs a label of its own, and these are {', '.join(labels)}.")
-    if any(len(paths) != len(inputs) for paths in results.values()):
-        raise InputError(f"Give each --result label {len(inputs)} time(s): once for each input, in their order.")
+    labels = [*names, *(name for name, paths in checkpoints.items() for _ in paths), *results]
+    case_names = label or [f"case {number}" for number, _ in enumerate(inputs, 1)]
+    for kind, given in ("method", labels), ("case", case_names):
+        if len(set(given) - {""}) < len(given):
+            raise InputError(f"Each {kind} needs a label of its own, and these are {', '.join(given)}.")
+    per_input = {"--label": label, "--series": series} | {f"--result {name}": paths for name, paths in results.items()}
+    for option, values in per_input.items():
+        if values and len(values) != len(inputs):
+            raise InputError(f"Give {option} {len(inputs)} time(s): once for each input, in their order.")
     methods = {name: load_method(name) for name in names}
-    methods |= {label: load_method(weights=paths[0], overlay=overlay) for label, paths in checkpoints.items()}
-    cases = open_cases(inputs, protocol, benchmark, views, seed)
+    methods |= {name: load_method(weights=paths[0], overlay=overlay) for name, paths in checkpoints.items()}
+    cases = []
+    for name, path, number in zip(case_names, inputs, series or [""] * len(inputs), strict=True):
+        say(f"{name} is {path}")
+        cases.append(open_case(name, path, number or None, protocol, benchmark, views, seed))
+    choose_shown(cases)
     entrants: list[dict[str, Any]] = []
-    for number, case in enumerate(cases):
+    sources = [path for chosen in methods.values() for path in method_files(chosen)]
+    for index, case in enumerate(cases):
         for chosen in methods.values():
             chosen.check(case.scan)
-        entrants.append({**methods, **{label: open_result(case, paths[number]) for label, paths in results.items()}})
+        volumes = {name: open_result(case, paths[index]) for name, paths in results.items()}
+        entrants.append({**methods, **volumes})
+        sources += [*case.scan.placement.sources, *(path for one in volumes.values() for path in one.placement.sources)]
+    for name in FILES:
+        check_target(output / name, overwrite, inputs=sources)
     with progress_bar("Comparing", len(labels) * sum(len(case.scan.stack) for case in cases)) as advance:
         for case, field in zip(cases, entrants, strict=True):
             run_case(case, field, benchmark, advance)

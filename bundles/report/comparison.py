@@ -1,6 +1,5 @@
 """Runs each method on each case."""
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,14 +12,13 @@ from scipy import stats
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
-from sparsect.files.dicom_reader import choose_series, open_series
-from sparsect.files.dicom_series import read_dataset
 from sparsect.files.faults import existing
-from sparsect.files.nifti import is_nifti
 from sparsect.files.scans import is_scan
 from sparsect.geometry.views import spread_views
+from sparsect.simulation import get_protocol
 from sparsect.stack import Slices, slabs
 
+from ..console import notes_about
 from ..methods import prepare
 from ..scoring import scored_slices
 
@@ -31,51 +29,38 @@ SHOWN_SLICES = 24  # over all cases, but at least three of each
 class Case:
     """An image has a truth. A measured scan has none, so some of its views are kept back to be predicted."""
 
-    name: str
+    name: str  # a number or the user's label: nothing from a path or a header, since reports get passed on
     scan: Scan
     truth: Volume | None = None
     whole: Scan | None = None
     shown: list[int] = field(default_factory=list)
     pictures: dict[str, list[Any]] = field(default_factory=dict)
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # label, metric, slice
+    warnings: dict[str, list[str]] = field(default_factory=dict)  # by label
 
     @property
     def patient(self) -> str:
         return self.scan.study.get("PatientID") or self.name
 
 
-def _open_image(path: Path) -> tuple[Volume, bool]:
-    """The image, and whether its file or folder is named after the patient."""
-    if is_nifti(path):
-        return sparsect.read_volume(path), False
-    series = choose_series(path)
-    header = read_dataset(series.frames[0].path, header_only=True)
-    name = "" if header.get("PatientName") == header.get("PatientID") else header.get("PatientName", "")
-    words = re.findall(r"\w{3,}", f"{name} {header.get('PatientBirthDate', '')}".casefold())
-    return open_series(series), any(word in path.resolve().name.casefold() for word in words)
+def open_case(
+    name: str, path: Path, series: str | None, protocol: str, benchmark: bool, views: int | None, seed: int
+) -> Case:
+    if not is_scan(existing(path)):
+        volume, chosen = sparsect.read_volume(path, series), get_protocol(protocol).changed(views)
+        return Case(name, sparsect.simulate(volume, chosen, seed, benchmark), volume)
+    whole = sparsect.read_scan(path)
+    if views is None:
+        return Case(name, whole)
+    # The two are read side by side, and a zip file can go back only by starting again.
+    used = sparsect.read_scan(path) if path.suffix.lower() == ".npz" else whole
+    return Case(name, used.with_views(views), whole=whole)
 
 
-def open_cases(paths: list[Path], protocol: str, benchmark: bool, views: int | None, seed: int) -> list[Case]:
-    cases: list[Case] = []
-    for number, path in enumerate(map(existing, paths), 1):
-        name = path.resolve().name
-        if is_scan(path):
-            whole = sparsect.read_scan(path)
-            case = Case(name, whole.with_views(views) if views else whole, whole=whole)
-        else:
-            volume, personal = _open_image(path)
-            chosen = sparsect.simulation.get_protocol(protocol).changed(views)
-            case = Case(
-                f"case {number}" if personal else name, sparsect.simulate(volume, chosen, seed, benchmark), volume
-            )
-        if any(other.name == case.name for other in cases):
-            case.name = f"{case.name} ({number})"
-        slices = len(case.scan.stack)
-        case.shown = sorted(
-            set(np.linspace(0, slices - 1, max(3, SHOWN_SLICES // len(paths))).round().astype(int).tolist())
-        )
-        cases.append(case)
-    return cases
+def choose_shown(cases: list[Case]) -> None:
+    for case in cases:
+        spread = np.linspace(0, len(case.scan.stack) - 1, max(3, SHOWN_SLICES // len(cases)))
+        case.shown = sorted(set(spread.round().astype(int).tolist()))
 
 
 def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
@@ -160,8 +145,11 @@ def run_case(
         if isinstance(entrant, Volume):
             _record(case, label, slabs(entrant.stack), benchmark, advance)
             continue
-        job, seconds = prepare(case.scan, entrant), list[float]()
-        _record(case, label, _timed(job, seconds), benchmark, advance)
+        with notes_about(f"{case.name}, {label}"):
+            # A score belongs to the method that it is listed under, so no other may stand in.
+            job, seconds = prepare(case.scan, entrant, fall_back=False), list[float]()
+            _record(case, label, _timed(job, seconds), benchmark, advance)
+        case.warnings[label] = job.warnings
         case.scores[label] |= {"residual": [100 * job.residual], "seconds_per_slice": seconds}
 
 

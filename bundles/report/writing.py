@@ -74,6 +74,7 @@ def summary(cases: list[Case]) -> list[dict[str, Any]]:
             for metric, values in scores.items()
             for suffix, reduce in (("", np.mean), ("_sd", np.std))
         }
+        | {"warnings": case.warnings.get(label, [])}
         for case in cases
         for label, scores in case.scores.items()
     ]
@@ -82,7 +83,7 @@ def summary(cases: list[Case]) -> list[dict[str, Any]]:
 def write_report(folder: Path, cases: list[Case], setup: str, overwrite: bool) -> None:
     rows = summary(cases)
     differences = paired_differences(cases, rows[0]["method"])
-    columns = list(dict.fromkeys(name for row in rows for name in row))
+    columns = [*dict.fromkeys(name for row in rows for name in row if name != "warnings"), "warnings"]
     pages = Environment(loader=FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True)
     titles = {name: title for name, title in TITLES.items() if name in columns}
     content = {"setup": setup, "summary": rows, "differences": differences}
@@ -96,4 +97,6 @@ def write_report(folder: Path, cases: list[Case], setup: str, overwrite: bool) -
         with table.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
-            writer.writerows({name: as_text(cell) for name, cell in row.items()} for row in rows)
+            for row in rows:
+                cells = row | {"warnings": " ".join(row["warnings"])}
+                writer.writerow({name: as_text(cell) for name, cell in cells.items()})
