@@ -21,7 +21,7 @@ from sparsect.files.faults import PathName, existing, reading
 from sparsect.files.images import volume_writer
 from sparsect.files.scans import OPTIONS, is_scan
 from sparsect.reconstruction import default_device
-from sparsect.simulation import get_protocol
+from sparsect.simulation.noise_free import noise_free_scan
 
 BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
@@ -96,11 +96,6 @@ def load_method(
     return _load_network(_network_class(root / "configs/inference.json"), weights or root / "models/model.pt", overlay)
 
 
-def projected(volume: Volume, method: Method) -> Scan:
-    """A low-dose image as the scan that `method` restores. It has its noise already, so none is added."""
-    return sparsect.simulate(volume, replace(get_protocol(method.restores_protocol), photons=None))
-
-
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -116,7 +111,8 @@ def _open(source: Source, method: Method, series: str | int | None, options: dic
         raise InputError(f"{method.name} needs projections; make a scan of this image with `sparsect.simulate`.")
     if options:
         raise InputError(f"The input is an image, to which {', '.join(options)} does not apply.")
-    return projected(source if isinstance(source, Volume) else sparsect.read_volume(source, series), method)
+    image = source if isinstance(source, Volume) else sparsect.read_volume(source, series)
+    return noise_free_scan(image, method.restores_protocol)
 
 
 def prepare(

@@ -1,10 +1,13 @@
 """The real MONAI Label server and the real Deploy SDK, each from its own environment."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +31,15 @@ def serve_command(app):
     return [python, "-m", "sparsect_bundles.cli", "serve", app]
 
 
-@pytest.fixture(scope="module")
-def label(tmp_path_factory):
-    studies, session = tmp_path_factory.mktemp("studies"), requests.Session()
+def heed_signals():
+    for number in signal.SIGHUP, signal.SIGINT:  # the tests themselves may run under nohup, or in the background
+        signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def label_server(studies, **launch):
+    session = requests.Session()
     session.trust_env = False
-    sparsect.write_volume(studies / "chest.nii.gz", phantoms.volume(HU))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -40,7 +47,7 @@ def label(tmp_path_factory):
     def call(verb, path, **options):
         return session.request(verb, f"http://127.0.0.1:{port}/{path}", timeout=200, **options)
 
-    with subprocess.Popen([*serve_command("label"), studies, "--port", str(port)]) as server:
+    with subprocess.Popen([*serve_command("label"), studies, "--port", str(port)], **launch) as server:
         try:
             while server.poll() is None:
                 try:
@@ -48,9 +55,17 @@ def label(tmp_path_factory):
                     break
                 except requests.ConnectionError:
                     time.sleep(0.3)
-            yield call, studies
+            yield call, server
         finally:
             server.terminate()
+
+
+@pytest.fixture(scope="module")
+def label(tmp_path_factory):
+    studies = tmp_path_factory.mktemp("studies")
+    sparsect.write_volume(studies / "chest.nii.gz", phantoms.volume(HU))
+    with label_server(studies) as (call, _):
+        yield call, studies
 
 
 def voxels(response, path):
@@ -97,6 +112,70 @@ def test_label_names_bad_requests_and_goes_on(label):
     assert call("POST", "infer/cascade_simulate_from_image?image=chest&output=json").json()["unit"] == "HU"
 
 
+@pytest.mark.parametrize(
+    ("query", "request_options", "cause"),
+    [
+        ("", {}, "Upload a `file`"),
+        ("image=chest&ouput=image", {}, "nearest is 'output'"),
+        ("image=chest&output=dicom_seg", {}, "output: Input should be"),
+        ("image=chest&session_id=1", {}, "Unknown query parameter"),
+        ("image=chest", {"data": {"parms": "{}"}}, "nearest is 'params'"),
+        ("image=chest", {"data": {"file": "text"}}, "file: "),
+        ("image=chest", {"json": {"seed": 1}}, "form field `params`"),
+        ("image=chest", {"data": {"params": "{seed: 1}"}}, "not JSON"),
+        ("image=chest", {"data": {"params": "[1]"}}, "JSON object"),
+        ("image=chest", {"data": {"params": '{"protocl": "sparse12"}'}}, "nearest is 'protocol'"),
+        ("image=chest", {"data": {"params": '{"protocol": "sparse13"}'}}, "Unknown protocol"),
+        ("image=chest", {"data": {"params": '{"protocol": {"views": 3}}'}}, "protocol must be text"),
+        ("image=chest", {"data": {"params": '{"seed": true}'}}, "whole number"),
+        ("image=chest", {"data": {"params": '{"seed": -1}'}}, "negative"),
+        ("image=chest", {"data": {"params": '{"image": "other"}'}}, "Unknown parameter 'image'"),
+        ("image=chest", {"data": {"params": '{"result_extension": ".nrrd"}'}}, "Unknown result_extension"),
+        ("", {"files": {"file": ("ct." + "x" * 300, b"junk")}}, "The upload is not a DICOM"),
+        ("", {"files": {"file": ("ct.v2.nii.gz", b"")}}, "The upload is empty"),
+    ],
+)
+def test_label_answers_bad_and_misspelt_parameters_with_400(label, query, request_options, cause):
+    response = label[0]("POST", f"infer/cascade_simulate_from_image?{query}", **request_options)
+    assert response.status_code == 400 and cause in response.json()["detail"]
+
+
+def test_label_only_ever_reads_the_studies(label):
+    call, studies = label
+    before, upload = (studies / "chest.nii.gz").read_bytes(), ("chest.nii.gz", b"junk")
+    for path in "", "image", "image/info", "label", "label/info", "updatelabelinfo":
+        for verb in "PUT", "POST", "DELETE":
+            response = call(verb, f"datastore/{path}?image=chest&id=chest", files={"file": upload, "label": upload})
+            assert response.status_code in (404, 405)
+    assert call("GET", "datastore/image?image=chest").content == before
+    assert call("GET", "datastore/image/info?image=chest").json()["name"] == "chest.nii.gz"
+    assert call("GET", "datastore/image?image=absent").status_code == 404
+    assert [path.name for path in studies.iterdir()] == ["chest.nii.gz"]
+    (studies / "added.nii.gz").write_bytes(before)
+    assert call("GET", "datastore/?output=all").json()["objects"].keys() == {"chest", "added"}
+    (studies / "added.nii.gz").unlink()
+    assert call("GET", "datastore/").json()["total"] == 1
+
+
+def test_label_refuses_other_origins(label):
+    call, _ = label
+    own = call("GET", "info/").url.removesuffix("/info/")
+    for origin in "https://elsewhere.example", "null", "http://127.0.0.1", f"{own}.example", "":
+        response = call("POST", "infer/cascade_simulate_from_image?image=chest", headers={"Origin": origin})
+        assert response.status_code == 403
+    assert call("GET", "info/", headers={"Origin": own}).status_code == 200
+
+
+def test_label_removes_its_scratch_folder_when_the_terminal_closes(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    launch = {"env": os.environ | {"TMPDIR": str(scratch)}, "preexec_fn": heed_signals}
+    with label_server(tmp_path, **launch) as (_, server):
+        assert list(scratch.glob("sparsect-label-*"))
+        server.send_signal(signal.SIGHUP)
+        server.wait(60)
+    assert not list(scratch.glob("sparsect-label-*"))
+
+
 def deploy(*arguments):
     return subprocess.run([*serve_command("deploy"), *arguments], capture_output=True, text=True, timeout=300)
 
@@ -124,3 +203,25 @@ def test_deploy_refuses_its_own_output_and_a_scan_that_does_not_fit(tmp_path, cl
     for source, cause in ("own", "sparsect's own"), ("scan.npz", "fit any scan"):
         done = deploy(tmp_path / source, tmp_path / "out", "--method", "ddoct")
         assert done.returncode == 1 and cause in done.stderr.splitlines()[-1]
+
+
+def test_deploy_goes_on_after_a_faulty_series(tmp_path):
+    write_series(tmp_path / "study/a", HU, heights=[0, 2, 2])
+    write_series(tmp_path / "study/b", HU, SeriesNumber=3)
+    done = deploy(tmp_path / "study", tmp_path / "out", "--method", "fbp")
+    assert done.returncode == 1 and "same position" in done.stderr.splitlines()[-1]
+    assert [sparsect.read_volume(path).shape for path in (tmp_path / "out").iterdir()] == [HU.shape]
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_deploy_app_leaves_no_draft(tmp_path, number):
+    sparsect.write_scan(tmp_path / "scan.npz", sparsect.simulate(phantoms.volume(HU.repeat(1000, 0)[:, ::2, ::2])))
+    command = [*serve_command("deploy"), tmp_path / "scan.npz", tmp_path / "out", "--method", "cascade"]
+    with subprocess.Popen(command, preexec_fn=heed_signals) as app:
+        try:
+            while app.poll() is None and not list(tmp_path.glob("out/.partial-*")):
+                time.sleep(0.1)
+            app.send_signal(number)
+            assert app.wait(60) and not list((tmp_path / "out").iterdir())
+        finally:
+            app.kill()

@@ -26,7 +26,7 @@ def label(
 ) -> None:
     """Serve all three bundles through MONAI Label's REST API."""
     _require("monailabel", "label STUDIES=...")
-    from ..serving.label_app import serve
+    from ..serving.label_server import serve
 
     serve(studies, host, port)
 
@@ -42,6 +42,6 @@ def deploy(
     """Run the MONAI Deploy app once."""
     _require("holoscan", "deploy INPUT=... OUTPUT=...")
     from ..methods import load_method
-    from ..serving.deploy_app import SparsectApp
+    from ..serving.deploy_app import deploy as run_app
 
-    SparsectApp(source, output, load_method(method, weights), protocol).run()
+    run_app(source, output, load_method(method, weights), protocol)

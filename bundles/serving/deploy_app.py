@@ -1,9 +1,14 @@
 """A MONAI Deploy app: a DICOM study or a scan file in, a derived CT series out."""
 
 import ctypes
+import logging
 import os
 import resource
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,38 +24,40 @@ from monai.deploy.core import Application, Operator
 import sparsect
 from sparsect import InputError, Method, Scan
 from sparsect.files.atomic import free_name
-from sparsect.files.dicom_reader import open_series
-from sparsect.files.dicom_series import find_series
+from sparsect.files.dicom_reader import check_whole, open_series
+from sparsect.files.dicom_series import Series, find_series
 from sparsect.files.dicom_writer import MAKER
 from sparsect.files.faults import existing
+from sparsect.simulation.noise_free import noise_free_scan
 
-from ..console import say
-from ..methods import DEFAULT_PROTOCOLS, load_method, prepare, projected, reconstruct_to
+from ..console import STOP_SIGNALS, notes_about, one_line_errors, say, show_notes, unwind_on_signals
+from ..methods import DEFAULT_PROTOCOLS, load_method, prepare, reconstruct_to
 
 
 class Job(NamedTuple):
-    scan: Scan
-    patient_from: str | None
+    """It is opened when its turn comes, so that a fault in one input spares the others."""
+
+    open: Callable[[], Scan]
+    patient_from: str | None = None
 
 
-def find_jobs(source: Path, method: Method, protocol: str | None) -> Iterator[Job]:
+def find_jobs(source: Path, method: Method, protocol: str | None) -> list[Job]:
     paths = [source] if existing(source).is_file() else sorted(path for path in source.rglob("*") if path.is_file())
-    for path in paths:
-        if path.suffix.lower() == ".npz":
-            yield Job(sparsect.read_scan(path), None)
-    found, _, damaged = find_series(paths)
-    if damaged:
-        raise InputError(damaged[0])
-    for series in found:
-        if f"{MAKER} " not in series.description:
-            volume = open_series(series)
-            restoring = method.restores_protocol and not protocol
-            scan = (
-                projected(volume, method)
-                if restoring
-                else sparsect.simulate(volume, protocol or DEFAULT_PROTOCOLS.get(method.name, "sparse45"))
-            )
-            yield Job(scan, series.frames[0].path)
+    findings = find_series(paths)
+
+    def scan_of(series: Series) -> Scan:
+        check_whole(series, findings)
+        if method.restores_protocol and not protocol:
+            return noise_free_scan(open_series(series), method.restores_protocol)
+        return sparsect.simulate(open_series(series), protocol or DEFAULT_PROTOCOLS.get(method.name, "sparse45"))
+
+    if findings.damaged and not findings.series:
+        raise InputError(findings.damaged[0])
+    foreign = [series for series in findings.series if f"{MAKER} " not in series.description]
+    return [
+        *(Job(partial(sparsect.read_scan, path)) for path in paths if path.suffix.lower() == ".npz"),
+        *(Job(partial(scan_of, series), series.frames[0].path) for series in foreign),
+    ]
 
 
 class ScanSource(Operator):
@@ -67,46 +74,86 @@ class ScanSource(Operator):
         op_output.emit(next(self.jobs), "job")
 
 
+@dataclass
+class Worker:
+    """What the main thread knows of Holoscan's, in which the operators run."""
+
+    started: threading.Event = field(default_factory=threading.Event)
+    thread: int = 0  # while it is at work
+    stopped: bool = False
+    faults: list[BaseException] = field(default_factory=list)
+
+    def stop(self) -> None:
+        """Signals reach the main thread alone, and a slab can take longer than a container is given to stop."""
+        self.stopped = True
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.thread), ctypes.py_object(SystemExit))
+
+
 class SeriesReconstructor(Operator):
     """Writes each scan's images to a folder of their own."""
 
-    def __init__(self, fragment: Any, method: Method, output: Path, faults: list[Exception]) -> None:
-        self.method, self.output, self.faults = method, output, faults
+    def __init__(self, fragment: Any, method: Method, output: Path, worker: Worker) -> None:
+        self.method, self.output, self.worker = method, output, worker
         super().__init__(fragment, name="reconstruct")
 
     def setup(self, spec: Any) -> None:
         spec.input("job")
 
-    def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        scan, patient_from = op_input.receive("job")
+    def _write(self, open_scan: Callable[[], Scan], patient_from: str | None) -> None:
         folder = free_name(self.output / f"{MAKER}-{self.method.name}")
-        try:
-            job = prepare(scan, self.method)
+        with notes_about(folder.name):
+            job = prepare(open_scan(), self.method)
             reconstruct_to(folder, job, patient_from=patient_from)
-            say(f"Wrote {folder}: {job.volume().description}; residual {job.residual:.3%}.")
-        except (InputError, OSError) as fault:  # raised again outside, where it is not buried in Holoscan's log
-            self.faults.append(fault)
+        say(f"Wrote {folder}: {job.volume().description}; residual {job.residual:.3%}.")
+
+    def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
+        job = op_input.receive("job")
+        try:
+            self.worker.thread = threading.get_ident()
+            self.worker.started.set()
+            if not self.worker.stopped:
+                self._write(*job)
+        except BaseException as fault:  # raised again outside, where it is not buried in Holoscan's log
+            self.worker.faults.append(fault)
+        finally:
+            self.worker.thread = 0
 
 
 class SparsectApp(Application):
-    def __init__(self, source: Path, output: Path, method: Method, protocol: str | None = None) -> None:
-        self.jobs, self.output, self.method = list(find_jobs(source, method, protocol)), output, method
-        self.faults: list[Exception] = []
-        if not self.jobs:
-            raise InputError(f"{source} holds no scan file and no CT series other than sparsect's own.")
+    def __init__(self, jobs: list[Job], method: Method, output: Path, worker: Worker) -> None:
+        self.jobs, self.method, self.output, self.worker = jobs, method, output, worker
         super().__init__([])
 
     def compose(self) -> None:
-        self.add_flow(ScanSource(self, self.jobs), SeriesReconstructor(self, self.method, self.output, self.faults))
+        self.add_flow(ScanSource(self, self.jobs), SeriesReconstructor(self, self.method, self.output, self.worker))
 
-    def run(self) -> None:
-        super().run()
-        if self.faults:
-            raise self.faults[0]
+
+def deploy(source: Path, output: Path, method: Method, protocol: str | None = None) -> None:
+    if not (jobs := find_jobs(source, method, protocol)):
+        raise InputError(f"{source} holds no scan file and no CT series other than sparsect's own.")
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, *STOP_SIGNALS)}
+    app = SparsectApp(jobs, method, output, worker := Worker())
+    running = app.run_async()
+    running.add_done_callback(lambda _: worker.started.set())
+    try:
+        worker.started.wait()
+        # Holoscan has just put in handlers that end the process as it stands, which would leave a draft behind.
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        running.result()
+    finally:
+        worker.stop()
+        app.shutdown_async_executor()
+    if worker.faults:
+        raise worker.faults[0]
 
 
 if __name__ == "__main__":
     # As a packaged app, which is told its folders by the SDK's arguments or environment.
     context = Application.init_app_context(None)
-    chosen = load_method(os.environ.get("SPARSECT_METHOD"), os.environ.get("SPARSECT_WEIGHTS"))
-    SparsectApp(Path(context.input_path), Path(context.output_path), chosen, os.environ.get("SPARSECT_PROTOCOL")).run()
+    logging.getLogger("sparsect").propagate = False  # or the SDK's log would repeat each warning
+    show_notes()
+    unwind_on_signals()
+    with one_line_errors():
+        chosen = load_method(os.environ.get("SPARSECT_METHOD"), os.environ.get("SPARSECT_WEIGHTS"))
+        deploy(Path(context.input_path), Path(context.output_path), chosen, os.environ.get("SPARSECT_PROTOCOL"))

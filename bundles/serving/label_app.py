@@ -1,6 +1,5 @@
-"""A MONAI Label app that serves the three bundles over its REST API."""
+"""A MONAI Label app that serves the three bundles. `label_server.py` puts it behind Label's REST API."""
 
-import os
 import sys
 import tempfile
 import time
@@ -13,14 +12,11 @@ from uuid import uuid4
 # MONAI Label imports this for DICOM-SEG export alone, and it does not work beside pydicom 3.
 sys.modules.setdefault("pydicom_seg", ModuleType("pydicom_seg"))
 
-import uvicorn
-from fastapi import FastAPI, HTTPException
 from monailabel.config import settings
-from monailabel.endpoints import datastore, infer, info
+from monailabel.datastore.local import LocalDatastore
 from monailabel.interfaces.app import MONAILabelApp
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.utils.app import apps
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 import sparsect
 from sparsect.errors import InputError, unknown_name
@@ -28,7 +24,10 @@ from sparsect.files.scans import is_scan
 
 from ..methods import BUNDLES, DEFAULT_PROTOCOLS, load_method, prepare, reconstruct_to
 
-LOOPBACK = ["127.0.0.1", "localhost"]
+EXTENSIONS = (".nii.gz", ".nii")
+# Label's own clients send these with every request.
+CLIENT_PARAMETERS = {"result_extension": EXTENSIONS[0], "result_dtype": "", "result_compress": False, "client_id": ""}
+TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
 cached_method = cache(load_method)
 
 
@@ -44,29 +43,46 @@ class ReconstructionTask(InferTask):
     def is_valid(self) -> bool:
         return True
 
-    def _scan(self, path: Path, request: dict[str, Any]) -> sparsect.Scan:
+    def _parameters(self, given: dict[str, Any]) -> dict[str, Any]:
+        defaults = self.config() | CLIENT_PARAMETERS
+        for name, value in given.items():
+            if name not in defaults:
+                raise unknown_name("parameter", name, defaults)
+            if type(value) is not type(defaults[name]):
+                raise InputError(f"{name} must be {TYPE_NAMES[type(defaults[name])]}.")
+        parameters = defaults | given
+        if parameters["result_extension"] not in EXTENSIONS:
+            raise unknown_name("result_extension", parameters["result_extension"], EXTENSIONS)
+        return parameters
+
+    def _scan(self, path: Path, parameters: dict[str, Any]) -> sparsect.Scan:
         if is_scan(path) == self.simulates:
             fitting = "reconstruct_scan" if self.simulates else "simulate_from_image"
             raise InputError(f"This model does not take that kind of file; try {self.method}_{fitting}.")
         if not self.simulates:
             return sparsect.read_scan(path)
-        protocol, seed = (request.get(name, default) for name, default in self.config().items())
-        if not isinstance(seed, int):
-            raise InputError("seed must be a whole number.")
-        return sparsect.simulate(sparsect.read_volume(path), str(protocol), seed)
+        return sparsect.simulate(sparsect.read_volume(path), parameters["protocol"], parameters["seed"])
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        started = time.perf_counter()
-        job = prepare(self._scan(request["image"], request), cached_method(self.method))
-        output = Path(
-            tempfile.gettempdir(), f"{uuid4().hex}{'.nii' if request.get('result_extension') == '.nii' else '.nii.gz'}"
-        )
+        started, parameters = time.perf_counter(), self._parameters(request["params"])
+        job = prepare(self._scan(request["image"], parameters), cached_method(self.method))
+        output = Path(tempfile.gettempdir(), uuid4().hex + parameters["result_extension"])
         reconstruct_to(output, job)
         facts = {"description": job.volume().description, "unit": job.scan.unit, "residual": job.residual}
-        return str(output), facts | {"seconds": time.perf_counter() - started}
+        return str(output), facts | {"warnings": job.warnings, "seconds": time.perf_counter() - started}
 
 
 class SparsectApp(MONAILabelApp):
+    def __init__(self, scratch: str, studies: Path) -> None:
+        settings.MONAI_LABEL_APP_DIR, settings.MONAI_LABEL_STUDIES = scratch, str(studies.resolve())
+        settings.MONAI_LABEL_SESSIONS = False
+        super().__init__(scratch, settings.MONAI_LABEL_STUDIES, {}, "sparsect", version=sparsect.__version__)
+        apps[scratch + self.studies] = self  # where Label's endpoints look for their app
+
+    def init_datastore(self) -> LocalDatastore:
+        """Its index, lock and label folders go to the scratch folder, so the studies are only ever read."""
+        return LocalDatastore(self.app_dir, self.studies, extensions=settings.MONAI_LABEL_DATASTORE_FILE_EXT)
+
     def init_infers(self) -> dict[str, InferTask]:
         kinds = {"reconstruct_scan": False, "simulate_from_image": True}
         return {
@@ -75,40 +91,13 @@ class SparsectApp(MONAILabelApp):
             for kind, simulates in kinds.items()
         }
 
+    def image_path(self, name: str) -> Path:
+        if name not in self.datastore().list_images():
+            raise InputError(f"The datastore has no image {name!r}.")
+        return Path(self.datastore().get_image_uri(name))
+
     def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
-        # A request can name any path on the server, so only uploads and the datastore's images are taken.
-        named, model = str(request.get("image")), str(request.get("model"))
-        path = Path(named).resolve()
-        uploaded = (
-            path.parent == Path(tempfile.gettempdir()).resolve() and path.name.startswith("tmp") and path.is_file()
-        )
-        try:
-            if model not in self._infers:
-                raise unknown_name("model", model, self._infers)
-            if not uploaded and named not in self.datastore().list_images():
-                raise InputError(f"The datastore has no image {named!r}.")
-            source = path if uploaded else Path(self.datastore().get_image_uri(named))
-            file, facts = self._infers[model](request | {"image": source})
-        except InputError as fault:
-            raise HTTPException(400, str(fault).replace(named, "The upload") if uploaded else str(fault)) from None
-        finally:
-            if uploaded:
-                path.unlink()
+        if request["model"] not in self._infers:
+            raise unknown_name("model", request["model"], self._infers)
+        file, facts = self._infers[request["model"]](request)
         return {"file": file, "params": facts}
-
-
-def serve(studies: Path, host: str, port: int) -> None:
-    """Run MONAI Label's info, infer and datastore endpoints. Its others, a proxy among them, are left out."""
-    with tempfile.TemporaryDirectory(prefix="sparsect-label-") as scratch:
-        tempfile.tempdir = os.environ["TMPDIR"] = scratch
-        settings.MONAI_LABEL_APP_DIR, settings.MONAI_LABEL_STUDIES = scratch, str(studies.resolve())
-        settings.MONAI_LABEL_SESSIONS = False
-        app = SparsectApp(scratch, settings.MONAI_LABEL_STUDIES, {}, "sparsect", version=sparsect.__version__)
-        apps[f"{scratch}{settings.MONAI_LABEL_STUDIES}"] = app
-        server = FastAPI(title="sparsect")
-        for endpoints in info, infer, datastore:
-            server.include_router(endpoints.router)
-        if host in LOOPBACK:
-            # Keeps web pages from reaching the images through a name that they point at this machine.
-            server.add_middleware(TrustedHostMiddleware, allowed_hosts=LOOPBACK)
-        uvicorn.run(server, host=host, port=port, access_log=False)
