@@ -49,6 +49,8 @@ for bundle in options.bundles:
     config = ConfigParser()
     config.read_config(packaged_bundle(bundle) / "configs/train.json")
     config.update({"dataset_dir": options.data, "epochs": 1, "steps_per_epoch": options.steps_per_epoch})
+    for section in config["trainers"].values():
+        config[f"{section[1:]}#train_handlers"] = []  # they would validate and save
     for stage, trainer in config.get_parsed_content("trainers").items():
         trainer.data_loader.dataset[0]  # indexes the folder and loads the kernels
         print(f"| {bundle} | {stage} | {shares(trainer)} |", flush=True)

@@ -4,7 +4,7 @@ import torch
 from scoring import arguments, case, volumes
 
 from lsaae_bundle import LSAAE
-from lsaae_bundle.lsaae import EXTRA_VIEWS, FULL_VIEWS, full_sinogram
+from lsaae_bundle.lsaae import EXTRA_VIEWS, interpolated
 from sparsect import Protocol
 from sparsect_bundles import load_method
 
@@ -13,11 +13,14 @@ network = load_method("lsaae", options.weights)
 assert isinstance(network, LSAAE)
 scores: dict[str, list[torch.Tensor]] = {"interpolated": [], "restored": []}
 for _, volume in volumes(options):
-    scans = (case(volume, protocol)[0] for protocol in ("sparse45", Protocol(FULL_VIEWS, 1)))
-    sparse, full = (full_sinogram(torch.tensor(scan.sinogram), scan.geometry, scan.mu_water) for scan in scans)
+    scan, full_scan = (case(volume, protocol)[0] for protocol in ("sparse45", Protocol(180, 1)))
+    full, (sparse, geometry) = (
+        torch.tensor(full_scan.sinogram),
+        interpolated(torch.tensor(scan.sinogram), scan.geometry),
+    )
     with torch.no_grad():
-        restored = network.slice_by_slice(network.sinogram_stage, sparse[:, None])[:, 0]
-    for name, result in zip(scores, (sparse, restored), strict=True):
-        error = (result - full)[:, EXTRA_VIEWS:-EXTRA_VIEWS].square().mean((1, 2))
+        restored = network.restore_views(sparse, geometry, scan.mu_water)[0]
+    for name, result in zip(scores, (sparse[:, EXTRA_VIEWS:-EXTRA_VIEWS], restored), strict=True):
+        error = (result - full).square().mean((1, 2))
         scores[name].append(10 * (full.amax((1, 2)).square() / error).log10())
 print("; ".join(f"{name} {torch.cat(values).mean():.2f} dB" for name, values in scores.items()))

@@ -9,7 +9,7 @@ from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
-from sparsect.errors import unknown_name
+from sparsect.errors import InputError, unknown_name
 
 from .config import shipped_config
 
@@ -37,6 +37,8 @@ def _check_arguments(component: dict[str, Any], parser: ConfigParser) -> None:
 def check_keys(parser: ConfigParser, method: str) -> None:
     """A key is read if the shipped config has it, if another refers to it, or if it is a component's argument."""
     config, shipped = parser.get(), shipped_config(method, parser)
+    if "training" in config and "train#handlers" not in parser:
+        raise InputError("This train.json lists no train#handlers; put your edits in an overlay on the shipped one.")
     references = re.findall(r"[@%]([\w#]+)", json.dumps(config, default=str).replace("::", "#"))
     known = {"_meta_", "finalize", "epochs", *shipped, *(reference.split("#")[0] for reference in references)}
     for key in config.keys() - known:

@@ -1,16 +1,21 @@
 """The bundles' inference workflow: every scan or image under a folder, to a file each."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from monai.engines import Evaluator
 from monai.inferers import Inferer
 
 from sparsect import InputError, Network, Reconstruction, Scan, read_scan, simulate
 from sparsect.errors import unknown_name
+from sparsect.files.atomic import check_target
 from sparsect.files.faults import existing
-from sparsect.files.images import read_volume
-from sparsect.files.nifti import fits_nifti
+from sparsect.files.images import read_volume, write_volume
+from sparsect.files.nifti import fits_nifti, is_nifti
 from sparsect.files.scans import is_scan
 from sparsect.simulation import get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
@@ -22,6 +27,8 @@ from .training.index import Entry, index_folder
 from .training.run import new_folder
 
 SUFFIXES = {"nii.gz": ".nii.gz", "nii": ".nii", "dicom": ""}
+
+Transform = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Input(NamedTuple):
@@ -69,10 +76,18 @@ class ScanInferer(Inferer):
         return Reconstruction(inputs, network, self.device, self.slab_size)
 
 
+def _sample(scan: Scan, name: str) -> dict[str, Any]:
+    """What transforms know of a scan, besides its values."""
+    facts = {key: getattr(scan, key) for key in ("geometry", "photons", "mu_water", "placement", "unit")}
+    return facts | {"spacing_mm": scan.geometry.spacing_mm, "name": name}
+
+
 class InferenceEvaluator(Evaluator):
     """Images get a scan simulated under `protocol`, without its noise if they are `low_dose` already.
 
     Without an `output_format` the result is NIfTI, or DICOM where slices are unevenly spaced.
+    `preprocessing` gets a scan's `sinogram` and `postprocessing` its image `pred`. Either holds the whole of it in
+    memory, unless it is empty.
     """
 
     def __init__(
@@ -86,6 +101,8 @@ class InferenceEvaluator(Evaluator):
         output_format: str | None = None,
         overwrite: bool = False,
         low_dose: bool = False,
+        preprocessing: Transform | None = None,
+        postprocessing: Transform | None = None,
     ) -> None:
         super().__init__(device, inputs, decollate=False)
         if output_format not in (None, *SUFFIXES):
@@ -93,23 +110,44 @@ class InferenceEvaluator(Evaluator):
         self.network, self.inferer, self.output_format = network.for_inference(), inferer, output_format
         self.protocol, self.simulate = get_protocol(protocol), noise_free_scan if low_dose else simulate
         self.folder, self.overwrite = new_folder(output_dir, network.name), overwrite
-        files = {file.resolve() for each in inputs for file in each.files()}
-        self.protected = files | {folder for file in files for folder in file.parents}
+        self.preprocessing, self.postprocessing = preprocessing, postprocessing
+        self.sources = tuple(file for each in inputs for file in each.files())
 
     def _scan(self, source: Path | Entry) -> Scan:
         if isinstance(source, Entry):
             return self.simulate(source.open(), self.protocol)
         return read_scan(source) if is_scan(source) else self.simulate(read_volume(source), self.protocol)
 
+    def _prepared(self, item: Input) -> Scan:
+        scan = self._scan(item.source)
+        # Writers spare a placement's sources, and one scan's output may be another's input.
+        scan = replace(scan, placement=replace(scan.placement, sources=self.sources))
+        if not self.preprocessing:
+            return scan
+        sample = self.preprocessing(_sample(scan, item.name) | {"sinogram": torch.tensor(scan.stack[:])})
+        return replace(
+            scan, stack=np.asarray(sample["sinogram"]), geometry=sample["geometry"], photons=sample["photons"]
+        )
+
+    def _write(self, output: Path, job: Reconstruction, name: str) -> None:
+        if not self.postprocessing:
+            with progress_bar(name, len(job.scan.stack)) as advance:
+                reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
+            return
+        check_target(output, self.overwrite, not is_nifti(output), self.sources)  # before the work
+        image = torch.from_numpy(job.collect().values)
+        result = np.asarray(self.postprocessing(_sample(job.scan, name) | {"pred": image})["pred"], np.float32)
+        if result.shape != image.shape:
+            raise InputError(f"postprocessing must keep the image's grid of {tuple(image.shape)}, not {result.shape}.")
+        write_volume(output, job.volume(result), self.overwrite)
+
     def _iteration(self, engine: Any, batchdata: Input) -> dict[str, Any]:  # type: ignore[override]
-        scan = self._scan(batchdata.source)
+        scan = self._prepared(batchdata)
         suffix = SUFFIXES[self.output_format or ("nii.gz" if fits_nifti(scan.placement) else "dicom")]
         output = self.folder / f"{batchdata.name}_{self.network.name}{suffix}"
-        if output.resolve() in self.protected:
-            raise InputError(f"{output} is one of the inputs, which are never replaced; name another --output_dir.")
-        with unlogged_warnings(), progress_bar(batchdata.name, len(scan.stack)) as advance:
+        with unlogged_warnings():
             job = self.inferer(scan, self.network)
-            reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
+            self._write(output, job, batchdata.name)
         say(f"{output}: {job.volume().description}, in {job.scan.unit}; residual {job.residual:.2%}.")
         for warning in job.warnings:
             say(f"Warning: {warning}")

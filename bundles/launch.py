@@ -53,27 +53,32 @@ def start(method: str) -> None:
         check_keys(parser, method)
 
 
-def _build(parser: Any, config_id: str) -> None:
-    """Build all that the expression refers to. What fails this early is a fault of the config."""
-    for reference in parser.ref_resolver.find_refs_in_config(parser[config_id], config_id):
-        try:
-            parser.get_parsed_content(reference)
-        except Exception as fault:
-            if explain(fault):
-                raise
-            cause: BaseException = fault
-            while cause.__cause__ and isinstance(cause, RuntimeError):
-                cause = cause.__cause__
-            place = "" if cause is fault else f"{str(fault).splitlines()[0].split(' with keywords')[0]}: "
-            raise InputError(" ".join(f"{place}{type(cause).__name__}: {cause}".split())) from fault
+def _in_one_line(fault: Any) -> InputError:
+    """MONAI's account of where it failed, and the error that it wrapped."""
+    cause: BaseException = fault
+    while cause.__cause__ and isinstance(cause, RuntimeError):
+        cause = cause.__cause__
+    place = "" if cause is fault else f"{str(fault).split(' with keywords')[0]}: "
+    return InputError(" ".join(f"{place}{type(cause).__name__}: {cause}".split()))
+
+
+def _evaluate(parser: Any, config_id: str, building: bool) -> Any:
+    """What fails while the parts are being built, or within a transform, is a fault of the config."""
+    try:
+        return parser.get_parsed_content(config_id)
+    except Exception as fault:
+        in_transform = str(fault.__cause__).startswith("applying transform")
+        if explain(fault) or not (building or in_transform):
+            raise
+        raise _in_one_line(fault.__cause__ if in_transform else fault) from fault
 
 
 def launch(config_id: str) -> Any:
     """Evaluate `config_id`. Written as `@config_id`, MONAI would build it before anything could catch its errors."""
     parser = running_parser()
     with _as_a_command():
-        _build(parser, config_id)
-        try:
-            return parser.get_parsed_content(config_id)
-        finally:
-            parser.ref_resolver.remove_resolved_content(config_id)  # or a second run would do nothing
+        for reference in parser.ref_resolver.find_refs_in_config(parser[config_id], config_id):
+            _evaluate(parser, reference, building=True)
+        result = _evaluate(parser, config_id, building=False)
+    parser.ref_resolver.remove_resolved_content(config_id)  # or a second run would do nothing
+    return result

@@ -15,6 +15,8 @@ class PReLU(nn.PReLU):
     """Built from plain products, whose gradient a CPU finds several times faster than that of torch's own."""
 
     def forward(self, features: Tensor) -> Tensor:
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            return super().forward(features)
         if not torch.is_grad_enabled():
             return functional.leaky_relu_(features, self.weight.item())
         return torch.lerp(features.relu(), features, self.weight.to(features.dtype))

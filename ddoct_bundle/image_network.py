@@ -3,12 +3,28 @@
 import torch
 from torch import Tensor, nn
 
-from sparsect.methods.network import zeroed
+from sparsect.methods.network import StockNetwork, zeroed
 
 from .blocks import DCR, conv
 from .wavelets import Wavelet
 
 DETAIL_GAIN = 10.0  # noise is small against water
+
+
+def _centred(images: Tensor) -> Tensor:
+    """On water, where bfloat16 then has its finest steps."""
+    return (images - 1) * (DETAIL_GAIN / 2)
+
+
+class StockDenoiser(nn.Module):
+    """Any network from 1 channel to 1, in the place of `WhfDn`. Its output is added to the image."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.body = StockNetwork(network, "image_network", 1, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images + self.body(_centred(images)) / DETAIL_GAIN
 
 
 class WhfDn(nn.Module):
@@ -24,8 +40,7 @@ class WhfDn(nn.Module):
         self.bands = zeroed(conv(2 * width, 4))
 
     def forward(self, images: Tensor) -> Tensor:
-        # Centred on water, where bfloat16 then has its finest steps.
-        centred = (images - 1) * (DETAIL_GAIN / 2)
+        centred = _centred(images)
         with torch.autocast(images.device.type, enabled=False):
             low, *high = self.wavelet(centred).split(1, 1)
         features = [

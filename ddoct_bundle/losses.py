@@ -5,7 +5,7 @@ from torch.nn.functional import mse_loss
 
 from sparsect import project
 
-from .ddoct import SINOGRAM_BINS, Restored
+from .ddoct import SINOGRAM_BINS, Restored, sinogram_unit
 from .perceptual import PerceptualDistance
 from .sinogram_network import UPSAMPLING, resample_views
 
@@ -49,6 +49,7 @@ class JointLoss(nn.Module):
         clean = batch["dense"][..., ::UPSAMPLING, :]
         # Without the sinogram network the views stay sparse.
         dense = batch["dense"] if output.sinogram.shape == batch["dense"].shape else clean
+        unit, mirrored = sinogram_unit(output.geometry), output.geometry.mirrors_at_half_turn
 
         def sinogram_error(views: Tensor, target: Tensor) -> Tensor:
             return SINOGRAM_WEIGHT * mse_loss(views, target)
@@ -56,8 +57,8 @@ class JointLoss(nn.Module):
         terms = {
             "sinogram": lambda: sinogram_error(output.sinogram, dense),
             "image": lambda: mse_loss(output.image, batch["target"]),
-            "projection": lambda: sinogram_error(project(output.image, output.geometry), dense),
-            "bicubic": lambda: sinogram_error(resample_views(output.sinogram, clean.shape[-2]), clean),
+            "projection": lambda: sinogram_error(project(output.image, output.geometry) / unit, dense),
+            "bicubic": lambda: sinogram_error(resample_views(output.sinogram, clean.shape[-2], mirrored), clean),
             "perceptual": lambda: PERCEPTUAL_SCALE * self.distance(output.image, batch["target"]),
         }
         return {name: weight * terms[name]() for name, weight in self.weights.items() if weight}

@@ -1,14 +1,15 @@
 """RFDN-sino: noisy views to three times as many clean ones.
 
 A parallel scan over 360° sees each direction twice. Opposite views are averaged first, which halves
-both the noise variance and the work, and all that follows is on half a turn.
+both the noise variance and the work, and all that follows is on half a turn, which goes on `mirrored`.
+A fan's views stay a full turn.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparsect.methods.network import zeroed
+from sparsect.methods.network import StockNetwork, zeroed
 
 from .blocks import EFDB, conv
 
@@ -22,20 +23,17 @@ def fold(full_turn: Tensor) -> Tensor:
     return (first + second.flip(-1)) / 2
 
 
-def unfold(half_turn: Tensor) -> Tensor:
-    return torch.cat([half_turn, half_turn.flip(-1)], -2)
+def wrap(views: Tensor, extra: int = WRAPPED_VIEWS, mirrored: bool = True) -> Tensor:
+    """Continue by `extra` views at each end."""
+    before, after = (end.flip(-1) if mirrored else end for end in (views[..., -extra:, :], views[..., :extra, :]))
+    return torch.cat([before, views, after], -2)
 
 
-def wrap(half_turn: Tensor, views: int = WRAPPED_VIEWS) -> Tensor:
-    """Continue half a turn by `views` at each end."""
-    return torch.cat([half_turn[..., -views:, :].flip(-1), half_turn, half_turn[..., :views, :].flip(-1)], -2)
-
-
-def resample_views(half_turn: Tensor, views: int) -> Tensor:
+def resample_views(sinogram: Tensor, views: int, mirrored: bool = True) -> Tensor:
     """Cubic interpolation, periodic in angle, that keeps view 0 where it is."""
-    place = torch.arange(views, device=half_turn.device) * half_turn.shape[-2] / views
-    before, padded = place.floor(), wrap(half_turn, 2)
-    result = half_turn.new_zeros(())
+    place = torch.arange(views, device=sinogram.device) * sinogram.shape[-2] / views
+    before, padded = place.floor(), wrap(sinogram, 2, mirrored)
+    result = sinogram.new_zeros(())
     for tap in range(-1, 3):
         away = (place - before - tap).abs()[:, None]
         weight = torch.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2)
@@ -46,6 +44,14 @@ def resample_views(half_turn: Tensor, views: int) -> Tensor:
 def as_channels(dense: Tensor) -> Tensor:
     """(batch, 1, 3 × views, bins) to (batch, 3, views, bins): sparse view i is dense view 3i."""
     return dense[:, 0].unflatten(1, (-1, UPSAMPLING)).transpose(1, 2)
+
+
+def _with_details(views: Tensor) -> Tensor:
+    """Second differences are taken in float32 and scaled up, since bfloat16 would round the noise away."""
+    padded = functional.pad(views, (1, 1, 1, 1), "replicate")
+    details = padded[..., 1:-1, :].diff(2, dim=-1), padded[..., 1:-1].diff(2, dim=-2) / 3
+    inputs = torch.cat([views, *(detail * DETAIL_GAIN for detail in details)], 1)
+    return inputs.contiguous(memory_format=torch.channels_last)
 
 
 class Rfdn(nn.Module):
@@ -59,23 +65,31 @@ class Rfdn(nn.Module):
         self.tail = zeroed(conv(width, UPSAMPLING))
 
     def forward(self, views: Tensor) -> Tensor:
-        # Differences are taken in float32 and scaled up, since bfloat16 would round the noise away.
-        padded = functional.pad(views, (1, 1, 1, 1), "replicate")
-        details = padded[..., 1:-1, :].diff(2, dim=-1), padded[..., 1:-1].diff(2, dim=-2) / 3
-        inputs = torch.cat([views, *(detail * DETAIL_GAIN for detail in details)], 1)
-        outputs = [self.head(inputs.contiguous(memory_format=torch.channels_last))]
+        outputs = [self.head(_with_details(views))]
         for block in self.blocks:
             outputs.append(block(outputs[-1]))
         return self.tail(self.join(torch.cat(outputs[1:], 1)) + outputs[0]).float() / DETAIL_GAIN
 
 
-class RfdnSino(nn.Module):
-    """(batch, 1, views, bins) to (batch, 1, 3 × views, bins), both over half a turn."""
+class StockResidual(nn.Module):
+    """Any network from 3 channels to 3, in the place of `Rfdn`."""
 
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.residual = Rfdn(width, blocks)
+        self.body = StockNetwork(network, "sinogram_network", 3, UPSAMPLING)
 
     def forward(self, views: Tensor) -> Tensor:
-        residual = self.residual(wrap(views))[..., WRAPPED_VIEWS:-WRAPPED_VIEWS, :]
-        return resample_views(views, UPSAMPLING * views.shape[-2]) + residual.transpose(1, 2).flatten(1, 2)[:, None]
+        return self.body(_with_details(views)) / DETAIL_GAIN
+
+
+class RfdnSino(nn.Module):
+    """(batch, 1, views, bins) to (batch, 1, 3 × views, bins)."""
+
+    def __init__(self, residual: nn.Module, mirrored: bool = True) -> None:
+        super().__init__()
+        self.residual, self.mirrored = residual, mirrored
+
+    def forward(self, views: Tensor) -> Tensor:
+        residual = self.residual(wrap(views, WRAPPED_VIEWS, self.mirrored))[..., WRAPPED_VIEWS:-WRAPPED_VIEWS, :]
+        cubic = resample_views(views, UPSAMPLING * views.shape[-2], self.mirrored)
+        return cubic + residual.transpose(1, 2).flatten(1, 2)[:, None]

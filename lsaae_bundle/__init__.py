@@ -2,6 +2,6 @@
 
 from .losses import AdversarialLoss
 from .lsaae import LSAAE
-from .training import ImageExamples, SinogramExamples
+from .training import ImageExamples, RestoreSinogramd, SinogramExamples
 
-__all__ = ["LSAAE", "AdversarialLoss", "ImageExamples", "SinogramExamples"]
+__all__ = ["LSAAE", "AdversarialLoss", "ImageExamples", "RestoreSinogramd", "SinogramExamples"]

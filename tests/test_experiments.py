@@ -24,11 +24,11 @@ def names(module):
 
 
 def terms(trainer):
-    return set(trainer.state.output)
+    return trainer.state.output[0].keys() - {"loss"}
 
 
 def weights(trainer):
-    return {name: weight for name, weight in trainer.loss.weights.items() if weight}
+    return {name: weight for name, weight in trainer.loss_function.weights.items() if weight}
 
 
 # What must hold of the network that an overlay's checkpoint rebuilds, and of the trainer that ran last.
@@ -55,13 +55,13 @@ CLAIMS = {
     ),
     "lsaae/ablations/no_discriminator": lambda net, last: "TwoStep" in names(net) and terms(last) == {"mse", "tv"},
     "lsaae/ablations/paper_adversarial_weight": lambda net, last: (
-        "TwoStep" in names(net) and last.loss.adversarial_weight == 1e-3
+        "TwoStep" in names(net) and last.loss_function.adversarial_weight == 1e-3
     ),
     "lsaae/ablations/sinogram_only_paper_loss": lambda net, last: (
-        net.image_stage is None and last.loss.adversarial_weight == 1e-3 and not last.loss.ramp
+        net.image_stage is None and last.loss_function.adversarial_weight == 1e-3 and not last.loss_function.ramp
     ),
     "lsaae/ablations/sinogram_only_plain_mse": lambda net, last: (
-        net.image_stage is None and terms(last) == {"mse", "tv"} and not last.loss.ramp
+        net.image_stage is None and terms(last) == {"mse", "tv"} and not last.loss_function.ramp
     ),
     "lsaae/ablations/unet_baseline": lambda net, _: (
         net.sinogram_stage is None and "BasicUNet" in names(net) and not net.context
@@ -129,7 +129,7 @@ def test_paper_settings_train_on_the_papers_split_alone(
             write_series(tmp_path / "data" / case / f"{dose}_1mm", body(2), PatientID=case)
     extra = {"perceptual_source": resnet_folder} if bundle == "ddoct" else {"patch": 0}
     train(bundle, tmp_path / "data", tmp_path / "run", "paper", **extra, **tracking)
-    assert isinstance(trainers[-1].optimizer, torch.optim.Adam) and trainers[-1].peak_rates == [1e-4]
+    assert isinstance(trainers[-1].optimizer, torch.optim.Adam) and trainers[-1].optimizer.defaults["lr"] == 1e-4
     assert json.loads((tmp_path / "run/split.json").read_text())["test"][0]["path"].startswith(cases[0])
     with pytest.raises(ValueError, match=r"cannot be split|no paired"):
         train(bundle, dataset, tmp_path / "other", "paper", **extra)

@@ -4,13 +4,12 @@ import numpy as np
 import phantoms
 import pytest
 import torch
-from monai.inferers import SimpleInferer
 
 import sparsect
 from cascade_bundle import Cascade, Rollout, UnrolledLoss, Windows, unroll
 from cascade_bundle.cascade import posed
 from lsaae_bundle import AdversarialLoss
-from sparsect_bundles import PatchBatches, StageTrainer, reconstruct
+from sparsect_bundles import PatchBatches, StageTrainer, WeightAveraging, reconstruct
 from sparsect_transforms import RandProtocol
 
 
@@ -27,11 +26,10 @@ def test_patches_start_on_multiples_of_the_row_step():
 def test_an_epoch_ends_on_the_mean_of_its_last_weights():
     network = torch.nn.Conv2d(1, 1, 1)
     batches, seen = PatchBatches(Endless(), lambda sample: [sample], steps=6, batch_size=1, patch=0, buffer=1), []
-    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    optimizer = torch.optim.SGD(network.parameters(), 0.1, momentum=0.5)
     optimizer.register_step_post_hook(lambda *_: seen.append(network.weight.item()))
-    loss = AdversarialLoss(0)
-    loss.forward = lambda output, _: {"mean": output.mean()}
-    StageTrainer("cpu", 2, batches, network, SimpleInferer(), loss, optimizer, averaged=0.5).run()
+    handlers = {"train_handlers": [WeightAveraging(0.5)]}
+    StageTrainer("cpu", 2, batches, network, optimizer, lambda output, batch: {"mean": output.mean()}, **handlers).run()
     assert len(set(seen)) == 12 and network.weight.item() == pytest.approx(np.mean(seen[-3:]), abs=1e-6)
 
 

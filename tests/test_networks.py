@@ -13,7 +13,7 @@ from cascade_bundle import Cascade
 from ddoct_bundle import DDoCT, JointLoss
 from ddoct_bundle.ddoct import Restored
 from ddoct_bundle.perceptual import PerceptualDistance
-from ddoct_bundle.sinogram_network import RfdnSino, as_channels, fold, resample_views
+from ddoct_bundle.sinogram_network import Rfdn, RfdnSino, as_channels, fold, resample_views
 from ddoct_bundle.wavelets import Wavelet
 from lsaae_bundle import LSAAE, AdversarialLoss
 from lsaae_bundle.autoencoder import SliceConv
@@ -79,11 +79,11 @@ def turn(views, arc=180, bins=32):
 
 def test_sparse_view_i_is_dense_view_3i():
     sparse, dense = phantoms.sinogram(turn(60, 360))[None, None], phantoms.sinogram(turn(90))
-    result = RfdnSino(8, 1)(fold(sparse))[0, 0].detach()
+    result = RfdnSino(Rfdn(8, 1))(fold(sparse))[0, 0].detach()
     assert relative_error(result[::3], sparse[0, 0, :30]) < 1e-6
     assert relative_error(result, dense) < min(0.005, relative_error(result[1:], dense[:-1]) / 2)
 
-    network = RfdnSino(8, 1)
+    network = RfdnSino(Rfdn(8, 1))
     network.residual.tail.bias.data[1] = 100
     added = as_channels(network(fold(sparse)) - result)
     assert added.mean((0, 2, 3)).tolist() == pytest.approx([0, 1, 0], abs=1e-4)
@@ -93,7 +93,7 @@ def test_the_image_loss_alone_trains_the_sinogram_network():
     network = awake(DDoCT(sinogram_width=8, sinogram_blocks=1, image_width=4))
     before = [weight.clone() for weight in network.sinogram_network.parameters()]
     batch = {"dense": torch.rand(1, 1, 360, 32), "target": torch.rand(1, 1, 32, 32)}
-    terms = JointLoss(0, 1, 0, 0, 0)(network.restore(torch.rand(1, 1, 240, 32)), batch)
+    terms = JointLoss(0, 1, 0, 0, 0)(network.restore(torch.rand(1, 1, 240, 32), turn(240, 360)), batch)
     terms["image"].backward()
     torch.optim.Adam(network.parameters()).step()
     changed = [not torch.equal(*pair) for pair in zip(before, network.sinogram_network.parameters(), strict=True)]
@@ -106,7 +106,7 @@ def test_each_ddoct_loss_term(tmp_path):
     ).eval()
     save_file(resnet.state_dict(), tmp_path / "model.safetensors")
     geometry = turn(12, bins=96)
-    dense, image = phantoms.sinogram(geometry)[None, None] / 96, phantoms.image(geometry)[None, None] / 96
+    dense, image = phantoms.sinogram(geometry)[None, None] / 512, phantoms.image(geometry)[None, None]
     offsets = torch.tensor([0.1, 0.2, 0.3]).repeat(4)[:, None]
     output = Restored(dense + offsets, 2 * image, geometry)
     terms = JointLoss(perceptual_source=str(tmp_path))(output, {"dense": dense, "target": image + 0.5})

@@ -1,10 +1,14 @@
 """Files from each released format version. Add to `stored/`, and never rewrite what is there."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
+from bundle_runs import train
 
 import sparsect
+from sparsect.files.checkpoint import read_checkpoint
 from sparsect_bundles import load_method
 
 STORED = Path(__file__).parent / "stored"
@@ -16,6 +20,18 @@ def test_scan_file_version_1():
     assert (scan.geometry.views, scan.geometry.source_origin_mm, scan.geometry.shape) == (12, 102.4, (16, 16))
     assert (scan.photons, scan.mu_water, scan.simulated, scan.study) == (1e5, 0.0192, True, {"PatientID": "P1"})
     assert scan.placement.centres_mm.tolist() == [[0, 0, 0], [0, 0, 2]]
+
+
+@pytest.mark.filterwarnings("ignore:parsing config_file")
+def test_a_run_from_release_0_2_goes_on(tmp_path, dataset, tracking):
+    """It stopped after two of its first stage's four steps."""
+    saved = read_checkpoint(shutil.copy(STORED / "last-v1.pt", tmp_path / "last.pt"))
+    settings = {f"network_def#{name}": value for name, value in saved.settings.items()}
+    train("cascade", dataset, tmp_path, epochs=2, stages="cascade", resume=True, **settings, **tracking)
+    progress = read_checkpoint(tmp_path / "last.pt").training
+    adam = progress["states"]["optimizer"]["parts"][1]
+    assert progress["steps"] == adam["state"][0]["step"] == 4
+    assert adam["param_groups"][0]["lr"] == pytest.approx(0.0006 * (1 - 3.5 / 4) / 0.98)
 
 
 def test_checkpoint_version_1():

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from sparsect_bundles.training.distributed import average_gradients, join_group, rank, share
+from sparsect_bundles.training.distributed import join_group, parallel, rank
 
 join_group()
 torch.manual_seed(0)
@@ -15,11 +15,9 @@ alone, batch, target = (
     torch.randn(4, 1, 8, 8),
     torch.randn(4, 3, 6, 6),
 )
-shared = deepcopy(alone)
-share(shared)
+shared = parallel(deepcopy(alone))
 (alone(batch) - target).square().mean().backward()
 (shared(batch[rank() :: 2]) - target[rank() :: 2]).square().mean().backward()
-average_gradients(list(shared.parameters()))
 torch.testing.assert_close(*([weight.grad for weight in network.parameters()] for network in (shared, alone)))
-torch.testing.assert_close(shared[1].running_var, alone[1].running_var)
+torch.testing.assert_close(shared.module[1].running_var, alone[1].running_var)
 Path(f"agreed{rank()}").touch()

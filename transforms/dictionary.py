@@ -1,10 +1,13 @@
 """The dictionary form of a transform, written once."""
 
+import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, Self
 
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
+
+from sparsect.errors import unknown_name
 
 Sample = dict[Hashable, Any]
 
@@ -17,6 +20,13 @@ class Keyed(MapTransform):
 
     def __init__(self, keys: KeysCollection | None = None, allow_missing_keys: bool = False, **settings: Any) -> None:
         super().__init__(self.default_key if keys is None else keys, allow_missing_keys)
+        forms = self.array_form, type(self), Keyed
+        arguments = [item for form in forms for item in inspect.signature(form).parameters.values()]
+        known = dict.fromkeys(
+            item.name for item in arguments if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)
+        )
+        for name in settings.keys() - known.keys():
+            raise unknown_name(f"setting of {type(self).__name__}", name, known)
         self.transform = self.array_form(**settings)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Sample:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +55,9 @@ class SaveCTd(Keyed):
     array_form = SaveCT
 
     def apply(self, key: Hashable, sample: Sample) -> Sample:
-        volume = Volume(sample[key].detach().cpu().numpy(), sample["spacing_mm"], sample["placement"])
-        self.transform(replace(volume, description="sparsect transform"), f"{sample['name']}_{key}.nii.gz")
+        values, unit = sample[key].detach().cpu().numpy(), sample.get("unit", "HU")
+        volume = Volume(values, sample["spacing_mm"], sample["placement"], unit, "sparsect transform")
+        self.transform(volume, f"{sample['name']}_{key}.nii.gz")
         return {}
 
 

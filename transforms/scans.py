@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import torch
 from monai.transforms import Randomizable, RandomizableTransform, Transform
 from torch import Tensor
 
-from sparsect import Geometry, Protocol, add_poisson_noise, fbp, to_attenuation, to_hu
+from sparsect import Geometry, InputError, Placement, Protocol, Volume, add_poisson_noise, fbp, to_hu
+from sparsect.geometry.angles import SAME_ANGLE_DEG, distinct_angles
 from sparsect.geometry.views import interpolate_views, spread_views
-from sparsect.simulation import benchmark_truth, get_protocol, measure
+from sparsect.simulation import benchmark_truth, get_protocol
+from sparsect.simulation.noise_free import noise_free_scan
+from sparsect.volume import MU_WATER
 
 from .dictionary import Keyed, RandomKeyed, Sample
 
@@ -20,15 +24,26 @@ def _log_uniform(random: np.random.RandomState, ends: Sequence[float]) -> float:
     return math.exp(random.uniform(math.log(ends[0]), math.log(ends[-1])))
 
 
-class Project(Transform):
-    """HU to the noise-free sinogram of a protocol, and its geometry."""
+class _Dense(Protocol):
+    """A protocol's views, and one at each whole degree that its beam tells apart."""
 
-    def __init__(self, protocol: Any = "sparse45", benchmark: bool = False) -> None:
-        self.protocol, self.benchmark = get_protocol(protocol), benchmark
+    @property
+    def angles_deg(self) -> Any:
+        return distinct_angles(np.r_[super().angles_deg, : 360 if self.source_ratio else 180]).angles_deg
+
+
+class Project(Transform):
+    """HU to the noise-free sinogram of a protocol, and its geometry. `dense` adds a view at each whole degree."""
+
+    def __init__(self, protocol: Any = "sparse45", benchmark: bool = False, dense: bool = False) -> None:
+        self.protocol, self.benchmark, self.dense = get_protocol(protocol), benchmark, dense
 
     def __call__(self, hu: Tensor, spacing_mm: tuple[float, float] = (1, 1)) -> tuple[Tensor, Geometry]:
-        geometry = self.protocol.geometry(hu.shape, spacing_mm, self.benchmark)
-        return measure(to_attenuation(benchmark_truth(hu, spacing_mm) if self.benchmark else hu), geometry), geometry
+        slices = np.asarray(hu.cpu()).reshape(-1, *hu.shape[-2:])
+        protocol = _Dense(**asdict(self.protocol)) if self.dense else self.protocol
+        scan = noise_free_scan(Volume(slices, spacing_mm, Placement.regular(len(slices), 1)), protocol, self.benchmark)
+        sinogram = torch.from_numpy(scan.sinogram).reshape(*hu.shape[:-2], *scan.geometry.data_shape)
+        return sinogram.to(hu.device), scan.geometry
 
 
 class Projectd(Keyed):
@@ -46,7 +61,7 @@ class Projectd(Keyed):
     def apply(self, key: Hashable, sample: Sample) -> Sample:
         protocol = self.transform.protocol if self.fixed else sample.get("protocol", self.transform.protocol)
         benchmark, spacing_mm = sample.get("benchmark", self.transform.benchmark), sample["spacing_mm"]
-        sinogram, geometry = Project(protocol, benchmark)(sample[key], spacing_mm)
+        sinogram, geometry = Project(protocol, benchmark, self.transform.dense)(sample[key], spacing_mm)
         truth = benchmark_truth(sample[key], spacing_mm) if benchmark else sample[key]
         return {key: truth, self.into: sinogram, self.geometry_key: geometry}
 
@@ -91,7 +106,7 @@ class RandProtocol(Randomizable, Transform):
 
 
 class RandProtocold(RandomKeyed):
-    """Sets the sample's `protocol`, and its `benchmark` flag except with probability `wide`."""
+    """Sets the sample's `protocol`, and its `benchmark` flag, if it has none, except with probability `wide`."""
 
     array_form = RandProtocol
 
@@ -100,7 +115,8 @@ class RandProtocold(RandomKeyed):
         self.wide = wide
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Sample:
-        return {**data, "protocol": self.transform(), "benchmark": self.transform.R.rand() >= self.wide}
+        protocol, benchmark = self.transform(), self.transform.R.rand() >= self.wide
+        return {"benchmark": benchmark, **data, "protocol": protocol}
 
 
 class SparseSample(Transform):
@@ -114,29 +130,55 @@ class SparseSample(Transform):
         return sinogram[..., kept, :], geometry.take(kept)
 
 
-class InterpolateViews(Transform):
-    """Interpolates linearly to `views` even steps over `arc_deg`."""
+class SparseSampled(Keyed):
+    """Without `views` it keeps those of the sample's protocol, if it has one."""
 
-    def __init__(self, views: int = 180, arc_deg: float = 180) -> None:
-        self.angles_deg = np.arange(views) * arc_deg / views
-
-    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
-        return interpolate_views(sinogram, geometry, self.angles_deg), geometry.with_angles(self.angles_deg)
-
-
-class _ChangesViews(Keyed):
+    array_form = SparseSample
     default_key = "sinogram"
 
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.fixed = "views" in settings
+
     def apply(self, key: Hashable, sample: Sample) -> Sample:
-        return dict(zip((key, "geometry"), self.transform(sample[key], sample["geometry"]), strict=True))
+        geometry = sample["geometry"]
+        if self.fixed or "protocol" not in sample:
+            return dict(zip((key, "geometry"), self.transform(sample[key], geometry), strict=True))
+        wanted = get_protocol(sample["protocol"]).angles_deg
+        apart = np.abs((wanted[:, None] - geometry.angles_deg + 180) % 360 - 180)
+        if apart.min(1).max() > SAME_ANGLE_DEG:
+            raise InputError("SparseSampled needs the protocol's views among the sinogram's; set Projectd's `dense`.")
+        return {key: sample[key][..., apart.argmin(1), :], "geometry": geometry.with_angles(wanted)}
 
 
-class SparseSampled(_ChangesViews):
-    array_form = SparseSample
+class InterpolateViews(Transform):
+    """Interpolates linearly to `views` even steps over `arc_deg`, and `margin` more at each end.
+
+    By default that is a view per degree, over half a turn of a parallel beam or a full turn of a fan.
+    """
+
+    def __init__(self, views: int | None = None, arc_deg: float | None = None, margin: int = 0) -> None:
+        self.views, self.arc_deg, self.margin = views, arc_deg, margin
+
+    def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
+        views, arc_deg = self.views or geometry.period_deg, self.arc_deg or geometry.period_deg
+        angles_deg = np.arange(-self.margin, views + self.margin) * arc_deg / views
+        return interpolate_views(sinogram, geometry, angles_deg), geometry.with_angles(angles_deg)
 
 
-class InterpolateViewsd(_ChangesViews):
+class InterpolateViewsd(Keyed):
+    """With `into` it writes there, and leaves the sinogram and its geometry as they are."""
+
     array_form = InterpolateViews
+    default_key = "sinogram"
+
+    def __init__(self, *args: Any, into: str | None = None, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.into = into
+
+    def apply(self, key: Hashable, sample: Sample) -> Sample:
+        sinogram, geometry = self.transform(sample[key], sample["geometry"])
+        return {self.into: sinogram} if self.into else {key: sinogram, "geometry": geometry}
 
 
 class RandPoissonNoise(RandomizableTransform):
@@ -165,13 +207,14 @@ class RandPoissonNoised(RandomKeyed):
 
 
 class FBP(Transform):
-    """A sinogram to HU."""
+    """A sinogram to HU. Without `hu`, or without `mu_water`, it is to attenuation per mm."""
 
-    def __init__(self, filter: str = "ramp") -> None:
-        self.filter = filter
+    def __init__(self, filter: str = "ramp", hu: bool = True) -> None:
+        self.filter, self.hu = filter, hu
 
-    def __call__(self, sinogram: Tensor, geometry: Geometry) -> Tensor:  # type: ignore[override]
-        return to_hu(fbp(sinogram, geometry, self.filter))
+    def __call__(self, sinogram: Tensor, geometry: Geometry, mu_water: float | None = MU_WATER) -> Tensor:  # type: ignore[override]
+        attenuation = fbp(sinogram, geometry, self.filter)
+        return to_hu(attenuation, mu_water) if self.hu and mu_water else attenuation
 
 
 class FBPd(Keyed):
@@ -185,4 +228,4 @@ class FBPd(Keyed):
         self.into = into
 
     def apply(self, key: Hashable, sample: Sample) -> Sample:
-        return {self.into: self.transform(sample[key], sample["geometry"])}
+        return {self.into: self.transform(sample[key], sample["geometry"], sample.get("mu_water", MU_WATER))}

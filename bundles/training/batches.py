@@ -5,12 +5,21 @@ from itertools import count, islice
 from typing import Any
 
 import torch
+from monai.data import MetaTensor
+from monai.transforms import Randomizable
+from monai.utils import MAX_SEED
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 Example = dict[str, Tensor]
 FOCUS_CELL = 8
+
+
+def _plain(items: dict[str, Any], device: Any) -> dict[str, Any]:
+    """On `device`, and without the metadata that stock transforms attach, which slows every operation."""
+    bare = {key: value.as_tensor() if isinstance(value, MetaTensor) else value for key, value in items.items()}
+    return {key: value.to(device) if isinstance(value, Tensor) else value for key, value in bare.items()}
 
 
 class PatchBatches:
@@ -68,14 +77,13 @@ class PatchBatches:
         loader = DataLoader(
             self.dataset, None, sampler=numbers, num_workers=self.workers, collate_fn=dict, generator=torch.Generator()
         )
+        if isinstance(self.prepare, Randomizable):
+            self.prepare.set_random_state(hash((self.first_sample, 0)) % MAX_SEED)
         for sample in loader:
             with torch.no_grad():
-                moved = {
-                    key: value.to(self.device) if isinstance(value, Tensor) else value for key, value in sample.items()
-                }
-                examples = list(self.prepare(moved))
+                examples = list(self.prepare(_plain(sample, self.device)))
             for example in examples:
-                yield from self._cut(example)
+                yield from self._cut(_plain(example, self.device))
 
     def __iter__(self) -> Iterator[Example]:
         stream = islice(self._stream(), self.steps * self.batch_size)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.nn.functional import all_reduce
+from torch.nn.parallel import DistributedDataParallel
 
 from sparsect import InputError
 
@@ -40,17 +41,14 @@ def gather(value: Any) -> list[Any]:
     return values
 
 
-def average_gradients(parameters: list[nn.Parameter]) -> None:
-    if processes() > 1:
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]) / processes()
-        distributed.all_reduce(flat)
-        for gradient, mean in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
-            gradient.copy_(mean.view(gradient.shape))
-
-
 class SharedBatchNorm(nn.BatchNorm2d):
     """Statistics over all processes' batches. torch's own `SyncBatchNorm` runs on GPUs only."""
+
+    def __init__(self, layer: nn.BatchNorm2d) -> None:
+        """It holds `layer`'s own tensors, which an optimizer may have already."""
+        super().__init__(layer.num_features, layer.eps, layer.momentum)
+        for name, tensor in *layer.named_parameters(), *layer.named_buffers():
+            setattr(self, name, tensor)
 
     def forward(self, features: Tensor) -> Tensor:
         if not self.training:
@@ -67,10 +65,13 @@ class SharedBatchNorm(nn.BatchNorm2d):
         return (centred * gain[:, None, None] + self.bias[:, None, None]).to(features.dtype)
 
 
-def share(module: nn.Module) -> None:
-    """Give every process the first one's weights, and batch norm that spans them all."""
-    if processes() > 1:
-        module.load_state_dict(gather({name: value.cpu() for name, value in module.state_dict().items()})[0])
-        for layer in module.modules():
-            if type(layer) is nn.BatchNorm2d:
-                layer.__class__ = SharedBatchNorm
+def parallel(module: nn.Module) -> nn.Module:
+    """`module` with the first process's weights, and with gradients and batch norm that span all processes."""
+    if processes() == 1:
+        return module
+    for parent in list(module.modules()):
+        for name, layer in parent.named_children():
+            if type(layer) is nn.BatchNorm2d and layer.affine and layer.track_running_stats and layer.momentum:
+                setattr(parent, name, SharedBatchNorm(layer))
+    # A loss may leave a branch out. Looking for it also fixes the order of the sums, which resuming relies on.
+    return DistributedDataParallel(module, find_unused_parameters=True)

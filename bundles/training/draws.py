@@ -12,14 +12,20 @@ from .split import Split
 class SlabDraws(Dataset[dict[str, Any]]):
     """Sample n is up to `slices` consecutive training slices, around one drawn evenly from all of them.
 
-    With probability `alone` it is that one slice.
+    With probability `alone` it is that one slice. With `benchmark` every sample is marked for the benchmark's grid.
     """
 
     def __init__(
-        self, split: Split, transform: Callable[..., Any], slices: int = 1, seed: int = 0, alone: float = 0.0
+        self,
+        split: Split,
+        transform: Callable[..., Any],
+        slices: int = 1,
+        seed: int = 0,
+        alone: float = 0.0,
+        benchmark: bool = False,
     ) -> None:
         self.split, self.transform, self.slices, self.seed = split, transform, slices, seed
-        self.alone = alone
+        self.alone, self.benchmark = alone, benchmark
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         random, entries = np.random.default_rng([self.seed, number]), self.split.entries("train")
@@ -30,7 +36,7 @@ class SlabDraws(Dataset[dict[str, Any]]):
         slices = 1 if random.random() < self.alone else self.slices
         start = max(run.start, min(middle - slices // 2, run.stop - slices))
         stop = min(start + slices, run.stop)
-        sample = {"image": volume.part(start, stop)}
+        sample: dict[str, Any] = {"image": volume.part(start, stop)} | ({"benchmark": True} if self.benchmark else {})
         if entry in self.split.low_dose:
             sample["low_dose"] = self.split.low_dose[entry].open(self.split.scratch).part(start, stop)
         if hasattr(self.transform, "set_random_state"):

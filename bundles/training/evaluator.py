@@ -17,6 +17,8 @@ from .distributed import gather, processes, rank
 from .index import Entry
 from .split import Split
 
+KEY_METRIC = "psnr"
+
 
 class Case(NamedTuple):
     entry: Entry
@@ -50,12 +52,15 @@ class ScanEvaluator(Evaluator):
     ) -> None:
         protocols = [protocols] if isinstance(protocols, str) else protocols
         cases = [Case(entry, protocol) for protocol in protocols for entry in split.entries(part)]
-        super().__init__(device, cases, val_handlers=val_handlers, decollate=False)
+        super().__init__(device, cases, decollate=False)
         self.network, self.split, self.part, self.slices = network, split, part, slices
         self.rows: list[dict[str, Any]] = []
         self.pictures: dict[str, Any] = {}
         self.add_event_handler(Events.EPOCH_STARTED, self._start)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._summarise)
+        self.handlers, self.state.key_metric_name = list(val_handlers), KEY_METRIC
+        for handler in self.handlers:  # after the summary, which they read
+            handler.attach(self)
 
     def _start(self) -> None:
         self.method, self.rows, self.pictures = deepcopy(self.network).for_inference(), [], {}
@@ -93,6 +98,8 @@ class ScanEvaluator(Evaluator):
             self.state.metrics |= {
                 prefix + name: float(np.mean([row[name] for row in rows if name in row])) for name in metrics
             }
+        if (score := self.state.metrics[KEY_METRIC]) > self.state.best_metric:
+            self.state.best_metric, self.state.best_metric_epoch = score, self.state.epoch
 
     def summary(self) -> str:
         metrics = self.state.metrics

@@ -15,6 +15,7 @@ from .faults import PathName, existing, reading
 
 FORMAT_VERSION = 1
 HEADER_KEY = "sparsect"
+MONAI_KEY = "model"  # under which bundles save a network beside its optimizer
 
 
 class Checkpoint(NamedTuple):
@@ -31,13 +32,16 @@ def write_checkpoint(path: PathName, checkpoint: Checkpoint, overwrite: bool = F
         torch.save({HEADER_KEY: header, **weights}, draft)
 
 
-def read_checkpoint(path: PathName) -> Checkpoint:
+def read_checkpoint(path: PathName, bare: Checkpoint | None = None) -> Checkpoint:
+    """With `bare`, a state dict that does not say which network it is for counts as that one's."""
     found = existing(path)
     with reading(found, "a checkpoint"):
         try:
             content = torch.load(found, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise InputError(f"{found} is not a checkpoint of plain weights, so it was not opened.") from None
+        if bare and isinstance(content, dict) and HEADER_KEY not in content:
+            return bare._replace(weights=content.get(MONAI_KEY, content))
         if not isinstance(content, dict) or HEADER_KEY not in content:
             raise InputError(f"{found} is not a sparsect checkpoint: it does not say which network it is for.")
         header = content.pop(HEADER_KEY)

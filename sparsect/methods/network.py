@@ -1,10 +1,10 @@
 """What all learned methods share: their settings, their weights, and fast inference."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -12,12 +12,17 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..errors import InputError
-from ..files.checkpoint import Checkpoint, read_checkpoint
+from ..files.checkpoint import HEADER_KEY, Checkpoint, read_checkpoint
 from ..files.faults import PathName
+from ..geometry import Geometry
 from ..geometry.angles import fold_angles
 from ..scan import Scan
-from ..simulation import get_protocol
+from ..simulation import Protocol, get_protocol
 from .method import Method
+
+FROM_CONFIG = "(built by the config)"  # a checkpoint's word for a setting that is a module, since it cannot name code
+STOCK_MULTIPLE = 32  # a stock network may halve its input five times
+TOLERANCE = 0.25  # by which a scan's proportions may differ from those that fixed networks were trained on
 
 
 @cache
@@ -28,16 +33,21 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 class Network(nn.Module, Method):
-    """A learned method. Its constructor takes plain values only, and a checkpoint records them."""
+    """A learned method. Its constructor takes plain values, which a checkpoint records, and modules."""
 
     settings: dict[str, Any]
     reduced_precision = True
+    # The settings that change what `forward` computes, yet leave no trace in the shapes of the weights.
+    unweighted_settings: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         network = super().__new__(cls)
         given = inspect.signature(cls.__init__).bind_partial(network, *values, **named)
         given.apply_defaults()
-        network.__dict__["settings"] = dict(list(given.arguments.items())[1:])
+        network.__dict__["settings"] = {
+            name: FROM_CONFIG if isinstance(value, nn.Module) else value
+            for name, value in list(given.arguments.items())[1:]
+        }
         return network
 
     def checkpoint(self, half: bool = False) -> Checkpoint:
@@ -47,17 +57,37 @@ class Network(nn.Module, Method):
         return Checkpoint(self.name, self.settings, weights)
 
     @classmethod
-    def load(cls, path: PathName) -> Self:
-        """Rebuild the network that a checkpoint was saved from."""
-        checkpoint = read_checkpoint(path)
+    def load(cls, path: PathName, /, **changes: Any) -> Self:
+        """Rebuild the network that a checkpoint was saved from, with `changes` to its settings."""
+        return cls.from_checkpoint(read_checkpoint(path), path, **changes)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, source: PathName, /, **changes: Any) -> Self:
         if checkpoint.method != cls.name:
-            raise InputError(f"{path} holds weights for {checkpoint.method}, not for {cls.name}.")
+            raise InputError(f"{source} holds weights for {checkpoint.method}, not for {cls.name}.")
+        for name, value in checkpoint.settings.items():
+            if value == FROM_CONFIG and name not in changes:
+                raise InputError(f"{source} has a network of your choice as {name}; give the overlay that builds it.")
         try:
-            network = cls(**checkpoint.settings)
+            network = cls(**checkpoint.settings | changes)
         except TypeError as fault:
-            raise InputError(f"{path} has settings that {cls.name} does not take: {fault}") from None
-        network.load_weights(checkpoint, path)
+            raise InputError(f"{source} has settings that {cls.name} does not take: {fault}") from None
+        if changes:
+            # A stage that was switched off needs no weights.
+            off = tuple(f"{name}." for name, part in vars(network).items() if part is None)
+            weights = {name: value for name, value in checkpoint.weights.items() if not name.startswith(off)}
+            checkpoint = checkpoint._replace(weights=weights)
+        network.load_weights(checkpoint, source)
         return network
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """MONAI's loaders and exporters hand over a whole checkpoint, with its header."""
+        if header := state_dict.get(HEADER_KEY):
+            for name in self.unweighted_settings:
+                if (theirs := header["settings"].get(name, self.settings[name])) != self.settings[name]:
+                    raise InputError(f"These weights need network_def#{name} to be {theirs}.")
+            state_dict = {name: value for name, value in state_dict.items() if name != HEADER_KEY}
+        return super().load_state_dict(state_dict, strict, assign)
 
     def load_weights(self, checkpoint: Checkpoint, source: PathName) -> None:
         own, theirs = self.state_dict(), checkpoint.weights
@@ -91,26 +121,66 @@ class Network(nn.Module, Method):
             return torch.cat([function(*items) for items in zip(*(batch.split(1) for batch in batches), strict=True)])
 
     def require_protocol(self, scan: Scan, protocols: Sequence[Any]) -> None:
-        """Refuse all but the parallel scans with the angles of one of `protocols`, as fixed networks must."""
+        """Refuse all but the scans with the beam and the angles of one of `protocols`, as fixed networks must."""
         geometry, angles = scan.geometry, np.sort(fold_angles(scan.geometry.angles_deg))
-        known = [np.sort(fold_angles(get_protocol(protocol).angles_deg)) for protocol in protocols]
-        if not geometry.mirrors_at_half_turn:
-            fault = "a parallel beam with its axis on the middle bin"
+        chosen = [get_protocol(protocol) for protocol in protocols]
+        known = [np.sort(fold_angles(protocol.angles_deg)) for protocol in chosen if _has_beam(geometry, protocol)]
+        if not known:
+            fault = " or ".join(dict.fromkeys(map(_describe_beam, chosen)))
         elif not any(len(angles) == len(expected) and np.allclose(angles, expected, atol=0.01) for expected in known):
             fault = f"the angles of {', '.join(map(str, protocols))}, not for these {geometry.views} views"
         elif not scan.mu_water:
             fault = "scans with mu_water (--mu-water)"
-        elif not np.allclose(min(geometry.spacing_mm), geometry.bin_mm, rtol=0.25):
+        elif not np.allclose(min(geometry.spacing_mm), geometry.axis_bin_mm, rtol=TOLERANCE):
             fault = "bins about as wide as a pixel"
         else:
             return
         raise InputError(f"These {self.name} weights were made for {fault}. The methods cascade and tv fit any scan.")
 
 
+def _has_beam(geometry: Geometry, protocol: Protocol) -> bool:
+    if not protocol.source_ratio:
+        return geometry.mirrors_at_half_turn
+    ratio = geometry.source_radius_mm / max(np.multiply(geometry.shape, geometry.spacing_mm))
+    return abs(ratio / protocol.source_ratio - 1) <= TOLERANCE and bool(geometry.arc_step) == (
+        protocol.detector == "arc"
+    )
+
+
+def _describe_beam(protocol: Protocol) -> str:
+    if not protocol.source_ratio:
+        return "a parallel beam with its axis on the middle bin"
+    return f"a fan beam with its source {protocol.source_ratio:g} image widths out, and detector {protocol.detector}"
+
+
+class StockNetwork(nn.Module):
+    """Any 2D network as a stage's `setting`, on images of any size. It is tried at once, for a clear error."""
+
+    def __init__(self, network: nn.Module, setting: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.network, side = network, 2 * STOCK_MULTIPLE
+        need = f"{setting} must be a 2D network from {inputs} channels to {outputs} of the same size"
+        try:
+            with torch.no_grad():
+                result = network.eval()(torch.zeros(1, inputs, side, side))
+        except (RuntimeError, ValueError, TypeError) as fault:
+            raise InputError(f"{need}: {' '.join(str(fault).split())}") from None
+        if getattr(result, "shape", None) != (1, outputs, side, side):
+            raise InputError(f"{need}, but gives {getattr(result, 'shape', type(result).__name__)}.")
+        network.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(pad_to_multiple(images, STOCK_MULTIPLE))[
+            ..., : images.shape[-2], : images.shape[-1]
+        ].float()
+
+
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     """Repeat the last row and column until both sides divide by `multiple`, and go channels-last."""
     rows, columns = (-side % multiple for side in images.shape[-2:])
-    padded = nn.functional.pad(images, (0, columns, 0, rows), "replicate") if rows or columns else images
+    # A trace must hold the padding, whatever the size that it was taken at.
+    needed = torch.jit.is_tracing() or rows or columns
+    padded = nn.functional.pad(images, (0, columns, 0, rows), "replicate") if needed else images
     return padded.contiguous(memory_format=torch.channels_last)
 
 
