@@ -16,6 +16,7 @@ import pydicom
 import pytest
 import requests
 from dicom_files import NAME, write_series
+from doubtful import WARNING
 
 import sparsect
 from sparsect_bundles.methods import BUNDLES, DEFAULT_PROTOCOLS
@@ -24,11 +25,16 @@ pytestmark = pytest.mark.slow
 HU = phantoms.body(3)
 
 
-def serve_command(app):
+def serve_command(app, doubtful=False):
     python = Path(__file__).parents[1] / f".venv-{app}/bin/python"
     if not python.exists():
         pytest.skip("`make test-slow` sets this environment up")
-    return [python, "-m", "sparsect_bundles.cli", "serve", app]
+    return [
+        python,
+        *([Path(__file__).with_name("doubtful.py")] if doubtful else ["-m", "sparsect_bundles.cli"]),
+        "serve",
+        app,
+    ]
 
 
 def heed_signals():
@@ -37,7 +43,7 @@ def heed_signals():
 
 
 @contextmanager
-def label_server(studies, **launch):
+def label_server(studies, doubtful=False, **launch):
     session = requests.Session()
     session.trust_env = False
     with socket.socket() as probe:
@@ -47,7 +53,7 @@ def label_server(studies, **launch):
     def call(verb, path, **options):
         return session.request(verb, f"http://127.0.0.1:{port}/{path}", timeout=200, **options)
 
-    with subprocess.Popen([*serve_command("label"), studies, "--port", str(port)], **launch) as server:
+    with subprocess.Popen([*serve_command("label", doubtful), studies, "--port", str(port)], **launch) as server:
         try:
             while server.poll() is None:
                 try:
@@ -176,8 +182,18 @@ def test_label_removes_its_scratch_folder_when_the_terminal_closes(tmp_path):
     assert not list(scratch.glob("sparsect-label-*"))
 
 
-def deploy(*arguments):
-    return subprocess.run([*serve_command("deploy"), *arguments], capture_output=True, text=True, timeout=300)
+def test_label_warns_in_its_json_and_beside_a_bare_image(tmp_path):
+    sparsect.write_volume(tmp_path / "chest.nii", phantoms.volume(HU[:1]))
+    with label_server(tmp_path, doubtful=True) as (call, _):
+        image, facts = (
+            call("POST", f"infer/cascade_simulate_from_image?image=chest&output={kind}") for kind in ("image", "json")
+        )
+    assert voxels(image, tmp_path / "out.nii.gz").shape == HU[:1].shape
+    assert json.loads(image.headers["Sparsect-Warnings"])[-1] == facts.json()["warnings"][-1] == WARNING.format(True)
+
+
+def deploy(*arguments, doubtful=False):
+    return subprocess.run([*serve_command("deploy", doubtful), *arguments], capture_output=True, text=True, timeout=300)
 
 
 @pytest.mark.parametrize("method", BUNDLES)
@@ -203,6 +219,13 @@ def test_deploy_refuses_its_own_output_and_a_scan_that_does_not_fit(tmp_path, cl
     for source, cause in ("own", "sparsect's own"), ("scan.npz", "fit any scan"):
         done = deploy(tmp_path / source, tmp_path / "out", "--method", "ddoct")
         assert done.returncode == 1 and cause in done.stderr.splitlines()[-1]
+
+
+def test_deploy_warns_once_and_names_the_folder(tmp_path):
+    write_series(tmp_path / "study", HU)
+    done = deploy(tmp_path / "study", tmp_path / "out", "--method", "fbp", doubtful=True)
+    assert done.returncode == 0 and "Warning: sparsect-fbp: <Noise>" in done.stdout
+    assert (done.stdout + done.stderr).count("<Noise>") == 1
 
 
 def test_deploy_goes_on_after_a_faulty_series(tmp_path):

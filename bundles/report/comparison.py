@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -68,21 +69,20 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
     method = job.method
     spent: list[float] = []
 
-    class Timed(Method):
-        name, context, fits_measurements = method.name, method.context, method.fits_measurements
+    def timed(slab: sparsect.Slab) -> sparsect.Images:
+        if not seconds:
+            method.reconstruct(replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram)))))
+        started = time.perf_counter()
+        images = method.reconstruct(slab)
+        images.attenuation.sum().item()  # waits for a GPU
+        spent.append(time.perf_counter() - started)
+        return images
 
-        def reconstruct(self, slab: sparsect.Slab) -> sparsect.Images:
-            if not seconds:
-                method.reconstruct(replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram)))))
-            started = time.perf_counter()
-            images = sparsect.Images(method.reconstruct(slab).attenuation)
-            images.attenuation.sum().item()  # waits for a GPU
-            spent.append(time.perf_counter() - started)
-            return images
-
-    job.method = Timed()
+    job.method = copy(method)
+    job.method.reconstruct = timed  # type: ignore[method-assign]
     for piece in job:
-        seconds += [spent[-1] / len(piece.values)] * len(piece.values)
+        seconds += [sum(spent) / len(piece.values)] * len(piece.values)
+        spent.clear()
         yield piece.values
 
 

@@ -37,8 +37,9 @@ router.get("/datastore/")(datastore.datastore)
 router.get("/datastore/image/info")(datastore.get_image_info)
 
 
-@router.api_route("/datastore/image", methods=["GET", "HEAD"], operation_id="image")
-def image(image: str) -> Response:
+@router.get("/datastore/image")
+@router.head("/datastore/image")
+def download(image: str) -> Response:
     return datastore.download_image(image)
 
 
