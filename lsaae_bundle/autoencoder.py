@@ -80,9 +80,8 @@ class SliceConv(nn.Conv2d):
         channels = self.in_channels // 3
         slices = features.shape[1] // channels
         starts = range(-self.slice_padding, slices + self.slice_padding - 2, self.slice_stride)
-        shifted = [
-            nn.functional.pad(self.weight, (0, 0, 0, 0, n * channels, (slices - 3 - n) * channels)) for n in starts
-        ]
+        padded = nn.functional.pad(self.weight, (0, 0, 0, 0, slices * channels, slices * channels))
+        shifted = [padded.narrow(1, (slices - start) * channels, slices * channels) for start in starts]
         assert self.bias is not None
         return self._conv_forward(features, torch.cat(shifted), self.bias.repeat(len(starts)))
 

@@ -162,7 +162,7 @@ def test_own_network_trains_ablates_and_is_compared(tmp_path, monkeypatch, datas
         cli(*command, "--epochs", 2)
 
     options = "--method", "fbp", "--weights", "mine=study/full-seed0/model.pt", "--output", "report"
-    assert "case3: mine" in cli("compare", dataset / "test/case3", *options, "--overlay", "mine.json")
+    assert "case 1: mine" in cli("compare", dataset / "test/case3", *options, "--overlay", "mine.json")
     with pytest.raises(SystemExit, match="give the overlay"):
         cli("compare", dataset / "test/case3", *options, "--overwrite")
 

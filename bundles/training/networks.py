@@ -81,6 +81,8 @@ def stock_networks(weights: PathName, overlay: PathName) -> dict[str, Any]:
     """The networks that a checkpoint leaves to its `overlay`, by setting, as `Network.load` takes them."""
     checkpoint, parser = read_checkpoint(weights), ConfigParser()
     names = [name for name, value in checkpoint.settings.items() if value == FROM_CONFIG]
+    if not names:
+        return {}
     with reading(overlay, f"an overlay that builds {', '.join(names)}"):
         bundle = checkpoint.method if checkpoint.method in BUNDLES else "cascade"
         parser.read_config([packaged_bundle(bundle) / "configs/train.json", existing(overlay)])
