@@ -114,6 +114,24 @@ def test_random_geometries_are_adjoint(seed):
     assert (torch.autograd.grad(energy, views)[0] * views).sum().item() == pytest.approx(2 * energy.item(), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"bin_mm": 0.99, "pixel_mm": (1.3, 0.8)},
+        {"bins": 300, "bin_mm": 0.3},
+        FAN,
+        FAN | {"source_origin_mm": 46, "source_detector_mm": 60, "bin_mm": 2},
+        FAN | {"source_origin_mm": 46, "source_detector_mm": 60, "detector": "arc"},
+        FAN | {"bins": 3, "bin_mm": 0.2},  # a pixel is wider than the detector
+    ],
+)
+def test_each_pixel_is_backprojected_with_the_weights_that_project_it(settings):
+    geometry = build(settings | {"image_size": (14, 70)}, np.arange(0, 360, 11.25))
+    matrix = project(torch.eye(14 * 70).view(-1, 14, 70), geometry).flatten(1)
+    views = 1 + torch.rand(geometry.data_shape)
+    torch.testing.assert_close(backproject(views, geometry).flatten(), matrix @ views.flatten(), rtol=1e-5, atol=1e-4)
+
+
 def test_fine_phantom_is_within_one_percent():
     geometry = ParallelBeam(angles_deg=np.arange(0, 180, 7.0), bins=512, bin_mm=0.7)
     assert relative_error(project(phantoms.image(geometry), geometry), phantoms.sinogram(geometry)) < 0.002

@@ -15,6 +15,7 @@ from . import numba_kernels
 from .tables import RayTables
 
 PROJECT_SLOTS, BACKPROJECT_SLOTS = 4, 8  # slices that share one pass
+CACHE_LINE = 64  # bytes
 THREAD_WORTHY = 1_000_000  # pixel-views, below which waking a thread costs more than it saves
 
 
@@ -44,12 +45,18 @@ def _padded_width(width: int, margin: int) -> int:
 
 
 def _view_width(tables: RayTables) -> int:
-    return _padded_width(tables.geometry.bins, math.ceil(2 * tables.bin_reach) + 3 * LANES)
+    return _padded_width(tables.geometry.bins, math.ceil(2 * tables.bin_reach) + numba_kernels.VIEW_MARGIN)
 
 
 def _padded_offsets(tables: RayTables) -> NDArray[np.int32]:
     spare = _view_width(tables) - tables.geometry.bins
     return np.pad(tables.offsets, ((0, 0), (0, 0), (spare // 2, spare - spare // 2)), "edge")
+
+
+def _aligned(count: int, dtype: np.dtype) -> NDArray[Any]:
+    """Scratch that begins on a cache line, so that no vector stored in it straddles two."""
+    spare = np.empty(count + CACHE_LINE // dtype.itemsize, dtype)
+    return spare[-spare.ctypes.data % CACHE_LINE // dtype.itemsize :][:count]
 
 
 def _beam(tables: RayTables) -> tuple[np.float32 | None, bool | None]:
@@ -124,14 +131,13 @@ def backproject(sinograms: Tensor, tables: RayTables) -> Tensor:
     def work(chosen: slice, slots: tuple[int, ...], part: int, parts: int) -> None:
         padded = np.zeros((geometry.views, len(slots), _view_width(tables)), values.dtype)
         numba_kernels.pad_views(values[chosen], padded, length_mm)
-        totals = np.empty(numba_kernels.TILE**2 * len(slots), values.dtype)
-        per_view = np.empty(geometry.views, np.float32), *np.empty((2, geometry.views), np.int64)
-        numba_kernels.backproject(
-            padded, images[chosen], slots, tables.frame, part, parts, totals, *per_view, *detector
-        )
+        totals = _aligned(numba_kernels.TILE**2 * len(slots), values.dtype)
+        bases = np.empty((numba_kernels.VIEW_CHUNK, LANES), np.int32)
+        planes = np.empty((numba_kernels.VIEW_CHUNK, 3, LANES), np.float32)
+        scratch = totals, bases, planes, *np.empty((2, geometry.views), np.int64)
+        numba_kernels.backproject(padded, images[chosen], slots, tables.frame, part, parts, *scratch, *detector)
 
     # An empty slot costs as much as a full one.
-    _run_passes(
-        work, len(values), BACKPROJECT_SLOTS if len(values) > BACKPROJECT_SLOTS // 2 else BACKPROJECT_SLOTS // 2, tables
-    )
+    slots = BACKPROJECT_SLOTS if len(values) > BACKPROJECT_SLOTS // 2 else BACKPROJECT_SLOTS // 2
+    _run_passes(work, len(values), slots, tables)
     return torch.from_numpy(images)

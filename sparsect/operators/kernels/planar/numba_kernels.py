@@ -10,7 +10,7 @@ Numba's cache notices changes to this file only: touch it after editing `lanes.p
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -28,15 +28,19 @@ from ..lanes import (
     muladd,
     pick,
     root,
+    store,
     store_each,
     store_quads,
 )
 from .tables import ATAN_SERIES, FRACTION_BITS, ONE, Frame
 
 BAND = 32  # image lines that stay in cache while all rays cross them
-TILE = 64  # side of the pixel tiles that stay in cache while all views are added
+BLOCK_ROWS = LANES // 4  # a block of pixels is one vector, 4 pixels wide
+BLOCK_DIAGONAL = math.hypot(3, BLOCK_ROWS - 1)
+TILE = 4 * LANES  # side of the pixel tiles that stay in cache while all views are added
 VIEW_CHUNK = 16
-BLOCK_ROWS = LANES // 4
+VIEW_MARGIN = 3 * LANES  # zeros on each side of a view, beyond those that a pixel's rays reach
+ROUNDING = 0.01  # bins by which float32 may misplace a pixel
 ANCHOR = 5 if LANES == 16 else 1  # the lane nearest to a block's middle
 ANCHOR_REACH = math.hypot(2, BLOCK_ROWS // 2)  # pixels from it to the farthest lane
 
@@ -192,46 +196,6 @@ def project(
                 flat[ray] = totals[number, slot, member] * (length_mm[ray] * np.float32(1 / ONE) if fbp is None else 1)
 
 
-@helper
-def _magnification(x: float, y: float, radius: float, cos: float, sin: float, source: Any, arc: Any) -> float:
-    """A bound on how many bins a point within `radius` of (x, y) moves per unit of its own movement."""
-    if source is None:
-        return 1.0
-    depth = source - x * sin + y * cos
-    distance = math.sqrt(depth * depth + (x * cos + y * sin) ** 2)
-    if arc is None:
-        return source * (distance + radius) / max(depth - radius, 1e-3) ** 2
-    return source / max(distance - radius, 1e-3)
-
-
-@njit(inline="always")
-def _add_view(
-    padded: Any,
-    view: int,
-    base: int,
-    index: Any,
-    window: Any,
-    taps: int,
-    pixels: Any,
-    offsets: Any,
-    source: Any,
-    sums: Any,
-) -> Any:
-    """Add the rays at `base + index` and the `taps - 1` after them, with Joseph's weights."""
-    stride, (row, column) = padded.shape[2], pixels
-    terms = view * 3 * stride + base
-    for _ in range(taps):
-        if source is None:  # parallel rays share one slope
-            miss = row * offsets[view, 0, 0] + column * offsets[view, 1, 0]
-        else:
-            miss = pick(offsets, terms, index, window) * row + pick(offsets, terms + stride, index, window) * column
-        miss = miss + pick(offsets, terms + 2 * stride, index, window)
-        weight = floats(max(ONE - max(miss, 0 - miss), 0))
-        sums = add_picks(padded, view * len(sums) * stride + base, stride, index, window, weight, sums)
-        index = index + 1
-    return sums
-
-
 @kernel
 def pad_views(sinograms: Any, padded: Any, length_mm: Any) -> None:
     """Copy (slices, views, bins) into the middle of (views, slices, bins and margins)."""
@@ -247,6 +211,131 @@ def pad_views(sinograms: Any, padded: Any, length_mm: Any) -> None:
                     target[ray] = values[ray] * (length_mm[view, ray] * np.float32(1 / ONE))
 
 
+@helper
+def _footprint(x: float, y: float, radius: float, cos: float, sin: float, frame: Frame, source: Any, arc: Any) -> Any:
+    """Three bounds in bins, for the pixels within `radius` of (x, y).
+
+    They are how far apart neighbours land, how far from a pixel a ray with Joseph's weight can pass, and how far the
+    places where a block lands bend away from a plane.
+    """
+    pixel = max(frame.pixel_height, frame.pixel_width)
+    if source is None:
+        return pixel, max(abs(cos) * frame.pixel_width, abs(sin) * frame.pixel_height), 0.0
+    across, depth = x * cos + y * sin, source - x * sin + y * cos
+    distance = max(math.sqrt(across * across + depth * depth), 1e-3)
+    nearest = max((depth if arc is None else distance) - radius, 1e-3)
+    zoom = source / nearest * (math.sqrt(1 + ((abs(across) + radius) / nearest) ** 2) if arc is None else 1)
+    # A tent along a row or a column looks narrower to a slanted ray.
+    width = max(abs(y + source * cos) * frame.pixel_width, abs(x - source * sin) * frame.pixel_height) / distance
+    width = min(width + pixel * radius / nearest, pixel)
+    # A plane through three corners is off by at most 5/8 of the second derivative times the squared diagonal.
+    bend = 5 / 8 * (2 * zoom / nearest) * (BLOCK_DIAGONAL * pixel) ** 2
+    return zoom * pixel, zoom * width, bend
+
+
+class _Strip(NamedTuple):
+    """One row of a tile's blocks, with what is needed to add views to it."""
+
+    top: int
+    left: int
+    blocks: int
+    totals: Any  # its running sums, as (blocks, slots, lanes)
+    slots: Any
+    frame: Frame
+    padded: Any
+    margin: int
+    directions: Any
+
+
+@helper
+def _block(top: int, left: int) -> Any:
+    """The row and the column of each lane."""
+    return (lane_numbers() >> 2) + top, (lane_numbers() & 3) + left
+
+
+@helper
+def _add_filtered_views(strip: _Strip, views: Any, narrow: bool, source: Any, arc: Any) -> None:
+    """Add `views` to a strip with FBP's weights. If `narrow`, each block lands within one vector of bins."""
+    top, left, blocks, totals, slots, frame, padded, margin, directions = strip
+    stride, pixel = padded.shape[2], max(frame.pixel_height, frame.pixel_width)
+    for block in range(blocks):
+        row, column = _block(top, left + 4 * block)
+        x, y = _coordinates(row, column, frame)
+        if math.sqrt(lane(x, ANCHOR) ** 2 + lane(y, ANCHOR) ** 2) > frame.radius + (ANCHOR_REACH + 1) * pixel:
+            continue
+        sums = load_each(totals, block * len(slots) * LANES, slots)
+        for view in views:
+            at, gain = _locate(x, y, directions[view, 0], directions[view, 1], frame.centre_bin, source, arc)
+            at = min(max(at + margin, LANES), stride - LANES)
+            index = ints(at)
+            upper = (at - floats(index)) * gain
+            offset = view * len(slots) * stride
+            if narrow:
+                base = lane(index, ANCHOR) - (LANES // 2 - 1)
+                index = index - base
+                sums = add_picks(padded, offset + base, stride, index, 1, gain - upper, sums)
+                sums = add_picks(padded, offset + base, stride, index + 1, 1, upper, sums)
+            else:
+                sums = add_picks(padded, offset, stride, index, 0, gain - upper, sums)
+                sums = add_picks(padded, offset, stride, index + 1, 0, upper, sums)
+        store_each(totals, block * len(slots) * LANES, sums)
+
+
+@helper
+def _first_rays(strip: _Strip, view: int, taps: int, rows: Any, columns: Any, source: Any, arc: Any) -> Any:
+    """Rounded down, this is the first of the `taps` rays around each pixel, counted along the padded view."""
+    x, y = _coordinates(rows, columns, strip.frame)
+    centre = strip.frame.centre_bin + strip.margin + 1 - taps / 2
+    return _locate(x, y, strip.directions[view, 0], strip.directions[view, 1], centre, source, arc)[0]
+
+
+@helper
+def _find_windows(strip: _Strip, view: int, taps: int, bases: Any, planes: Any, source: Any, arc: Any) -> None:
+    """With one lane per block: where its window on the view begins, and `_first_rays` in that window as a plane."""
+    rows, columns = ints(strip.top), lane_numbers() * 4 + strip.left
+    corner = _first_rays(strip, view, taps, rows, columns, source, arc)
+    right = _first_rays(strip, view, taps, rows, columns + 3, source, arc) - corner
+    down = _first_rays(strip, view, taps, rows + (BLOCK_ROWS - 1), columns, source, arc) - corner
+    lowest = min(right, 0) + min(down, 0)
+    # A block that misses the detector reads the zeros at its ends.
+    first = min(max(corner + lowest, 0), strip.padded.shape[2] - VIEW_MARGIN)
+    store(bases, 0, ints(first))
+    store(planes, 0, first - floats(ints(first)) - lowest)
+    store(planes, LANES, right * (1 / 3))
+    store(planes, 2 * LANES, down * (1 / (BLOCK_ROWS - 1)))
+
+
+@njit(inline="always")
+def _add_view(strip: _Strip, windows: Any, window: Any, taps: int, offsets: Any, source: Any, arc: Any) -> None:
+    """Add one view to a strip with Joseph's weights, trying `taps` consecutive rays for each pixel."""
+    padded, totals, slots = strip.padded, strip.totals, strip.slots
+    view, bases, planes = windows
+    stride, per_row, per_column = padded.shape[2], offsets[view, 0, 0], offsets[view, 1, 0]
+    down, right = floats(lane_numbers() >> 2), floats(lane_numbers() & 3)
+    row, column = _block(strip.top, strip.left)
+    sloped = row * per_row + column * per_column
+    for block in range(strip.blocks):
+        if window:
+            base = bases[block]
+            index = ints(muladd(down, planes[2, block], muladd(right, planes[1, block], planes[0, block])))
+        else:  # near the source no plane fits
+            first = _first_rays(strip, view, taps, row, column, source, arc)
+            base, index = 0, ints(min(max(first, 0), stride - taps))
+        sums = load_each(totals, block * len(slots) * LANES, slots)
+        terms = view * 3 * stride + base
+        for _ in range(taps):
+            if source is None:  # parallel rays share one slope
+                miss = sloped
+            else:
+                miss = pick(offsets, terms, index, window) * row + pick(offsets, terms + stride, index, window) * column
+            miss = miss + pick(offsets, terms + 2 * stride, index, window)
+            weight = floats(max(ONE - max(miss, 0 - miss), 0))
+            sums = add_picks(padded, view * len(slots) * stride + base, stride, index, window, weight, sums)
+            index = index + 1
+        store_each(totals, block * len(slots) * LANES, sums)
+        column, sloped = column + 4, sloped + 4 * per_column
+
+
 @kernel
 def backproject(
     padded: Any,
@@ -256,9 +345,10 @@ def backproject(
     part: int,
     parts: int,
     totals: Any,
-    reaches: Any,
+    bases: Any,
+    planes: Any,
     taps: Any,
-    backs: Any,
+    spans: Any,
     bins: int,
     bin_reach: float,
     directions: Any,
@@ -266,104 +356,68 @@ def backproject(
     source: Any,
     arc: Any,
 ) -> None:
-    """Add up all views at each pixel of every `parts`-th tile. Without `offsets` the weights are FBP's."""
+    """Add up all views at each pixel of every `parts`-th tile. Without `offsets` the weights are FBP's.
+
+    `totals` to `spans` are scratch. A view's span is the number of its bins that one block can meet.
+    """
     views, _, stride = padded.shape
     margin = (stride - bins) // 2
-    pixel = max(frame.pixel_height, frame.pixel_width)
-    tile_radius = (TILE / math.sqrt(2) + 1) * pixel
-    lowest, highest = np.float32(margin - 2 * bin_reach - 2), np.float32(margin + bins)
+    tile_radius = (TILE / math.sqrt(2) + 1) * max(frame.pixel_height, frame.pixel_width)
     across = -(-frame.columns // TILE)
     for tile in range(part, across * -(-frame.rows // TILE), parts):
-        top, left = tile // across * TILE, tile % across * TILE
-        bottom, right = min(top + TILE, frame.rows), min(left + TILE, frame.columns)
+        tile_top, left = tile // across * TILE, tile % across * TILE
+        blocks = min(-((left - frame.columns) // 4), LANES)
         middle_x = (left + (TILE - frame.columns) / 2) * frame.pixel_width
-        middle_y = ((frame.rows - TILE) / 2 - top) * frame.pixel_height
-        widest = 0
+        middle_y = ((frame.rows - TILE) / 2 - tile_top) * frame.pixel_height
+        narrow = True
         for view in range(views):
             cos, sin = directions[view, 0], directions[view, 1]
-            zoom = _magnification(middle_x, middle_y, tile_radius, cos, sin, source, arc)
-            reaches[view] = 1 if offsets is None else min(zoom * pixel, bin_reach)
-            taps[view] = math.ceil(2 * reaches[view])
-            backs[view] = int(min(zoom * pixel * ANCHOR_REACH, 1e3) + 1.001)
-            widest = max(widest, 2 * backs[view] + taps[view])
+            pitch, reach, bend = _footprint(middle_x, middle_y, tile_radius, cos, sin, frame, source, arc)
+            taps[view] = math.ceil(2 * (min(reach, bin_reach) + min(bend, LANES)))
+            spans[view] = math.ceil(min(pitch * BLOCK_DIAGONAL + 2 * bend + ROUNDING, 2 * LANES)) + taps[view]
+            narrow &= pitch * ANCHOR_REACH + ROUNDING < LANES // 2 - 1
         totals[:] = 0
-        for chunk in range(0, views, VIEW_CHUNK):
-            last = min(chunk + VIEW_CHUNK, views)
-            at_block = 0
-            for block_top in range(top, bottom, BLOCK_ROWS):
-                for block_left in range(left, right, 4):
-                    row, column = (lane_numbers() >> 2) + block_top, (lane_numbers() & 3) + block_left
-                    x, y = _coordinates(row, column, frame)
-                    sums = load_each(totals, at_block, slots)
-                    anchor_distance = math.sqrt(lane(x, ANCHOR) ** 2 + lane(y, ANCHOR) ** 2)
-                    for view in range(chunk, last if anchor_distance < frame.radius + 3 * pixel else 0):
-                        at, gain = _locate(
-                            x, y, directions[view, 0], directions[view, 1], frame.centre_bin, source, arc
-                        )
-                        if offsets is None:
-                            at = min(max(at + margin, lowest), highest)
-                            index = ints(at)
-                            upper = (at - floats(index)) * gain
-                            offset = view * len(slots) * stride
-                            if widest <= LANES:
-                                base = lane(index, ANCHOR) - (LANES // 2 - 1)
-                                index = index - base
-                                sums = add_picks(padded, offset + base, stride, index, 1, gain - upper, sums)
-                                sums = add_picks(padded, offset + base, stride, index + 1, 1, upper, sums)
-                            else:
-                                sums = add_picks(padded, offset, stride, index, 0, gain - upper, sums)
-                                sums = add_picks(padded, offset, stride, index + 1, 0, upper, sums)
+        for first in range(0, views, VIEW_CHUNK):
+            chunk = range(first, min(first + VIEW_CHUNK, views))
+            for top in range(tile_top, min(tile_top + TILE, frame.rows), BLOCK_ROWS):
+                sums = totals[(top - tile_top) * TILE * len(slots) :]
+                strip = _Strip(top, left, blocks, sums, slots, frame, padded, margin, directions)
+                if offsets is None:
+                    _add_filtered_views(strip, chunk, narrow, source, arc)
+                else:
+                    # Ahead of the sums, so that these do not wait for their addresses.
+                    for view in chunk:
+                        _find_windows(strip, view, taps[view], bases[view - first], planes[view - first], source, arc)
+                    for view in chunk:
+                        windows = view, bases[view - first], planes[view - first]
+                        if spans[view] <= LANES and taps[view] == 2:  # the usual cases, unrolled
+                            _add_view(strip, windows, 1, 2, offsets, source, arc)
+                        elif spans[view] <= LANES and taps[view] == 3:
+                            _add_view(strip, windows, 1, 3, offsets, source, arc)
+                        elif spans[view] <= LANES:
+                            _add_view(strip, windows, 1, taps[view], offsets, source, arc)
+                        elif spans[view] <= 2 * LANES:
+                            _add_view(strip, windows, 2, taps[view], offsets, source, arc)
                         else:
-                            index = ints(min(max(at + (margin + 1 - reaches[view]), lowest), highest))
-                            base, span = lane(index, ANCHOR) - backs[view], 2 * backs[view] + taps[view]
-                            if span <= LANES and taps[view] == 2:  # the usual case, unrolled
-                                sums = _add_view(
-                                    padded, view, base, index - base, 1, 2, (row, column), offsets, source, sums
-                                )
-                            elif span <= LANES:
-                                sums = _add_view(
-                                    padded,
-                                    view,
-                                    base,
-                                    index - base,
-                                    1,
-                                    taps[view],
-                                    (row, column),
-                                    offsets,
-                                    source,
-                                    sums,
-                                )
-                            elif span <= 2 * LANES:
-                                sums = _add_view(
-                                    padded,
-                                    view,
-                                    base,
-                                    index - base,
-                                    2,
-                                    taps[view],
-                                    (row, column),
-                                    offsets,
-                                    source,
-                                    sums,
-                                )
-                            else:
-                                sums = _add_view(
-                                    padded, view, 0, index, 0, taps[view], (row, column), offsets, source, sums
-                                )
-                    store_each(totals, at_block, sums)
-                    if last == views:
-                        _write_block(images, totals, at_block, block_top, block_left, _inside(x, y, frame))
-                    at_block += len(slots) * LANES
+                            _add_view(strip, windows, 0, taps[view], offsets, source, arc)
+                if first + VIEW_CHUNK >= views:
+                    # Slice by slice, since the same place in each of them competes for one cache set.
+                    for slot in range(len(images)):
+                        for block in range(blocks):
+                            _write_block(images, strip, slot, block)
 
 
 @helper
-def _write_block(images: Any, totals: Any, at_block: int, top: int, left: int, inside: Any) -> None:
-    slices, rows, columns = images.shape
-    for slot in range(slices):
-        values = keep_where_positive(load(totals, at_block + slot * LANES), inside)
-        if top + BLOCK_ROWS <= rows and left + 4 <= columns:
-            store_quads(images, (slot * rows + top) * columns + left, columns, values)
-        else:
-            for row in range(min(BLOCK_ROWS, rows - top)):
-                for column in range(min(4, columns - left)):
-                    images[slot, top + row, left + column] = lane(values, 4 * row + column)
+def _write_block(images: Any, strip: _Strip, slot: int, block: int) -> None:
+    _, rows, columns = images.shape
+    top, left = strip.top, strip.left + 4 * block
+    lane_rows, lane_columns = _block(top, left)
+    x, y = _coordinates(lane_rows, lane_columns, strip.frame)
+    sums = load(strip.totals, (block * len(strip.slots) + slot) * LANES)
+    values = keep_where_positive(sums, _inside(x, y, strip.frame))
+    if top + BLOCK_ROWS <= rows and left + 4 <= columns:
+        store_quads(images, (slot * rows + top) * columns + left, columns, values)
+    else:
+        for row in range(min(BLOCK_ROWS, rows - top)):
+            for column in range(min(4, columns - left)):
+                images[slot, top + row, left + column] = lane(values, 4 * row + column)

@@ -16,6 +16,9 @@ from ....geometry import Geometry
 FRACTION_BITS = 24
 ONE = 1 << FRACTION_BITS
 
+# A pixel next to the source would reach any number of bins. A detector with more than this sets the limit itself.
+MAX_BIN_REACH = 512
+
 # atan(r) / r as a polynomial in r², highest power first, good to float32 for |r| ≤ 1.
 ATAN_SERIES = tuple(
     np.polynomial.Chebyshev.interpolate(lambda square: np.arctan(square**0.5) / square**0.5, 8, (0, 1))
@@ -134,7 +137,7 @@ class RayTables:
             return pixel
         tilt = math.cos(np.abs(self.geometry.rays()[0]).max())
         magnified = pixel * frame.source / max(frame.source - self.corner, 1e-3)
-        return min(magnified / (1 if self.arc else tilt**2) * 1.01, self.geometry.bins)
+        return min(magnified / (1 if self.arc else tilt**2) * 1.01, max(self.geometry.bins, MAX_BIN_REACH))
 
     @property
     def corner(self) -> float:
