@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from types import ModuleType
 
@@ -20,6 +20,7 @@ WIDE_BIN_SLACK = 0.15  # pixels by which a bin may be wider than its rays cover,
 CACHED_RAYS = 2**17  # filtered in one go on a CPU, so that the spectra stay in cache
 
 
+@cache
 def _kernels(device: torch.device) -> ModuleType:
     return import_module(".kernels.planar.gpu" if device.type == "cuda" else ".kernels.planar.cpu", __package__)
 

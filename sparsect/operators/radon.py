@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd.forward_ad import _is_fwd_grad_enabled, _set_fwd_grad_enabled
+from torch.autograd.forward_ad import _is_fwd_grad_enabled, _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from ..geometry import Geometry
@@ -46,6 +46,11 @@ def _batched(_: Any, axes: tuple[Any, ...], values: Tensor, *settings: Any) -> t
     return radon(values.movedim(axes[0], 0), *settings), 0
 
 
+def _below_autograd(values: Tensor, *settings: Any) -> Tensor:
+    with torch._C._AutoDispatchBelowAutograd():
+        return radon(values, *settings)
+
+
 class _Derivatives(_SingleLevelFunction):
     """One level of differentiation, as torch's own operators have it; `torch.func` calls it once per transform.
 
@@ -57,8 +62,8 @@ class _Derivatives(_SingleLevelFunction):
     def forward(ctx: Any, values: Tensor, settings: tuple[str, str, bool], reverse: bool, forward: bool) -> Tensor:
         ctx.settings = settings
         # Both modes are off in here, but the transforms around this one need them as the caller had them.
-        with torch.set_grad_enabled(reverse), _set_fwd_grad_enabled(forward), torch._C._AutoDispatchBelowAutograd():
-            return radon(values, *settings)
+        with torch.set_grad_enabled(reverse), _set_fwd_grad_enabled(forward):
+            return _below_autograd(values, *settings)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
@@ -72,6 +77,9 @@ class _Derivatives(_SingleLevelFunction):
 
 
 def _differentiable(values: Tensor, *settings: Any) -> Tensor:
+    # Forward mode has only the one level, and a compiled graph enters it without telling `unpack_dual`.
+    if not values.requires_grad and unpack_dual(values, level=0).tangent is None:
+        return _below_autograd(values, *settings)
     with enable_single_level_autograd_function():
         return _Derivatives.apply(values, settings, torch.is_grad_enabled(), _is_fwd_grad_enabled())  # type: ignore[attr-defined]
 
