@@ -13,8 +13,8 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from .. import __version__
+from ..checks import positive
 from ..errors import InputError
-from ..geometry import positive
 from ..stack import Slices
 from ..volume import Volume
 from .dicom_series import STUDY_KEYWORDS, read_dataset

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..checks import numbers, positive
 from ..corrections.rotation_axis import find_centre_bin, find_direction
 from ..errors import InputError, unknown_name
-from ..geometry import MAX_SIDE, Geometry, make_geometry, numbers, positive
+from ..geometry import MAX_SIDE, Geometry, make_geometry
 from ..scan import Scan
 from ..stack import LazyStack, Slices, check_size
 from ..volume import Placement

@@ -1,15 +1,5 @@
 """Beams and grids, what their angles cover, and choosing and merging views."""
 
-from ..checks import numbers, positive
 from .beams import MAX_SIDE, FanBeam, Geometry, ParallelBeam, geometry_from_key, make_geometry
 
-__all__ = [
-    "MAX_SIDE",
-    "FanBeam",
-    "Geometry",
-    "ParallelBeam",
-    "geometry_from_key",
-    "make_geometry",
-    "numbers",
-    "positive",
-]
+__all__ = ["MAX_SIDE", "FanBeam", "Geometry", "ParallelBeam", "geometry_from_key", "make_geometry"]

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .angles import angular_coverage as sweep  # noqa: F401
 from .beams import Geometry
 
 
