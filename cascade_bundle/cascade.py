@@ -8,18 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sparsect import Images, InputError, Network, Scan, Slab
+from sparsect import Images, InputError, Network, Scan, Slab, Tv
 from sparsect.files.checkpoint import Checkpoint
 from sparsect.files.faults import PathName
-from sparsect.methods.measurements import TINY, Measurements
-from sparsect.methods.method import neighbours
-from sparsect.simulation.noise import slice_mean
+from sparsect.geometry.angles import distinct_angles
+from sparsect.methods.measurements import Measurements
+from sparsect.solvers.stopping import StoppingRule
+from sparsect.solvers.sums import TINY, problem_mean
 
+from .neighbours import trusted_neighbours
 from .unet import UNet
 
 CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
-START_STEPS = 5
+START_STEPS = 3
+TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
+MOST_STEPS = 100
+FEWEST_STAGES = 4
+FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
 MIRRORS = [[], [-2, -1], [-1], [-2]]
@@ -39,7 +45,7 @@ class Estimate(NamedTuple):
         """Each slice's spread as one number, which does not depend on how much air there is."""
         # Slice by slice: the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
         spreads = (one.clamp(max=LARGEST_SPREAD) for one in self.spread.split(1))
-        return torch.cat([slice_mean(one.square()) / (slice_mean(one) + TINY) for one in spreads])
+        return torch.cat([problem_mean(one.square()) / (problem_mean(one) + TINY) for one in spreads])
 
     def part(self, wanted: range) -> "Estimate":
         chosen = slice(wanted.start - self.first, wanted.stop - self.first)
@@ -77,16 +83,21 @@ def _detail(image: Tensor) -> Tensor:
     return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
 
 
+def _stopping_rule(expected_error: Tensor | float, fewest: int) -> StoppingRule:
+    return StoppingRule(TOLERANCE * expected_error, fewest, max(fewest, MOST_STEPS))
+
+
 class Cascade(Network):
     """All stages share one U-Net, which is told how sparse and noisy the scan is and how large its own error was.
 
-    `correction_steps` of 0 leaves the corrections out, `weight_power` of 0 makes them unweighted, and
-    `use_neighbours` off treats each slice alone. `sigma_per_spread` is set so that ±1.96 σ covers about 95% of
-    body pixels in validation patients.
+    Each correction takes at least `correction_steps`, and goes on until it has converged; 0 leaves them out.
+    `weight_power` of 0 makes them unweighted, and `use_neighbours` off treats each slice alone. `sigma_per_spread`
+    is set so that ±1.96 σ covers about 95% of body pixels in validation patients.
     """
 
     name = "cascade"
     estimates_error = fits_measurements = True
+    fallback = Tv()
 
     def __init__(
         self,
@@ -121,32 +132,42 @@ class Cascade(Network):
     def check(self, scan: Scan) -> None:
         if min(scan.geometry.shape) < 2:
             raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
+        if (views := len(distinct_angles(scan.geometry.angles_deg).angles_deg)) < FEWEST_VIEWS:
+            raise InputError(
+                f"The cascade needs at least {FEWEST_VIEWS} views from different angles, and would invent the image "
+                f"from {views}. The method tv takes any number."
+            )
 
-    def _solve(self, data: Measurements, image: Tensor, weight: Tensor, steps: int) -> Tensor:
-        return torch.cat(
-            [data.part(part).correction(image[part], weight[part] * data.covered, steps) for part in data.batches()]
-        )
-
-    def _correction(self, data: Measurements, estimate: Estimate, strength: float = 1.0) -> Tensor:
+    def _correction(self, data: Measurements, estimate: Estimate, typical: Tensor, strength: float = 1.0) -> Tensor:
         """The change towards the measurements, placed where the network is unsure."""
-        typical, own = estimate.typical, data.part(slice(estimate.first, estimate.first + len(estimate.image)))
-        weight = (estimate.spread / typical).add_(SPREAD_FLOOR).pow_(self.weight_power).mul_(2 * strength * typical**2)
-        return self._solve(own, estimate.image, weight, self.correction_steps) if self.correction_steps else 0 * weight
+        if not self.correction_steps:
+            return torch.zeros_like(estimate.image)
+        own, changes = data.part(slice(estimate.first, estimate.first + len(estimate.image))), []
+        for part in own.batches():
+            prior = (estimate.spread[part] / typical[part]).add_(SPREAD_FLOOR).pow_(self.weight_power)
+            prior.mul_(2 * strength * typical[part] ** 2)
+            rule = _stopping_rule(problem_mean(prior).sqrt(), self.correction_steps)
+            changes.append(own.part(part).correction(estimate.image[part], prior, rule))
+        return torch.cat(changes)
 
     def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
-        empty = data.covered.new_zeros(len(wanted), *data.geometry.shape)
-        image = self._solve(data.part(slice(wanted.start, wanted.stop)), empty, empty + PRIOR_VARIANCE, START_STEPS)
-        return Estimate(image, empty + 0.018 * max(data.width / data.directions, 0.5) ** 0.7, wanted.start)
+        own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(PRIOR_VARIANCE**0.5, START_STEPS)
+        image = torch.cat([own.part(part).minimum_norm(PRIOR_VARIANCE, rule) for part in own.batches()])
+        return Estimate(image, torch.full_like(image, data.streak_error), wanted.start)
 
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
-        change = self._correction(data, estimate) if stage else torch.zeros_like(estimate.image)
-        typical, corrected = estimate.typical, estimate.image + change
+        typical = estimate.typical
+        change = self._correction(data, estimate, typical) if stage else torch.zeros_like(estimate.image)
+        corrected = estimate.image + change
         data = data.part(slice(estimate.first, estimate.first + len(corrected)))
-        noise = slice_mean(data.variance * data.sinogram.abs()) / (slice_mean(data.sinogram.abs()) + TINY) / data.width
-        centres = range(wanted.start - estimate.first, wanted.stop - estimate.first)
-        for below, index, above in neighbours(centres, len(corrected), 1, int(self.use_neighbours)).tolist():
+        noise = (
+            problem_mean(data.variance * data.sinogram.abs()) / (problem_mean(data.sinogram.abs()) + TINY) / data.width
+        )
+        neighbours = trusted_neighbours(data)
+        for index in range(wanted.start - estimate.first, wanted.stop - estimate.first):
+            below, above = neighbours[index] if self.use_neighbours else (index, index)
             image, unit = corrected[index], typical[index]
             # Differences are taken in float32 and scaled up, since bfloat16 resolves only about 8 HU.
             sides = (corrected[[below, above]] - image) / (2 * unit)
@@ -158,7 +179,7 @@ class Cascade(Network):
             levels = [
                 unit / 0.03,
                 (noise[index].sqrt() / unit + 0.01) * 3,
-                (slice_mean(change[index].detach().square()).sqrt() / unit + 0.02) * 5,
+                (problem_mean(change[index, None].detach().square()).sqrt() / unit + 0.02) * 5,
                 unit.new_tensor(data.directions / data.width * 10).clamp(max=20),
             ]
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
@@ -174,7 +195,7 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Dense scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(4, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
+        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
@@ -192,7 +213,7 @@ class Cascade(Network):
             # The last two stages saw different poses, so their mean is better than either.
             estimate = estimate._replace(image=(estimate.image + before.part(wanted).image) / 2)
         yield estimate._replace(
-            image=(estimate.image + self._correction(data, estimate, LAST_CORRECTION)).clamp_(min=0)
+            image=(estimate.image + self._correction(data, estimate, estimate.typical, LAST_CORRECTION)).clamp_(min=0)
         )
 
     def reconstruct(self, slab: Slab) -> Images:

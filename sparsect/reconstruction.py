@@ -11,18 +11,16 @@ import torch
 
 from .errors import InputError
 from .geometry import Geometry
-from .geometry.angles import angular_coverage
 from .geometry.coverage import field_mask
 from .methods.method import Method, Slab
+from .methods.plausibility import check_scan
+from .methods.referee import Referee
 from .methods.working_grid import working_grid
-from .operators import project
 from .scan import Scan
 from .stack import SLAB_VALUES, LazyStack, Slices
 from .volume import Volume, to_hu
 
 log = logging.getLogger(__name__)
-
-AGREEMENT_VIEWS = 48  # projecting all of a dense scan would take longer than its FBP
 
 
 class Piece(NamedTuple):
@@ -38,7 +36,11 @@ def default_device() -> torch.device:
 
 @dataclass
 class Reconstruction:
-    """Iterate over this to stream `scan` through `method`. Memory does not depend on the scan's length."""
+    """Iterate over this to stream `scan` through `method`. Memory does not depend on the scan's length.
+
+    With `fall_back`, a slice that the method gets badly wrong is left to the method's `fallback`, if it has one.
+    `warnings` is complete once the iteration has ended, and each of them is logged too.
+    """
 
     scan: Scan
     method: Method
@@ -53,17 +55,19 @@ class Reconstruction:
         self.method.check(self.scan)
         if isinstance(self.method, torch.nn.Module):
             self.method.to(self.device).eval()
-        half_turn = angular_coverage(self.scan.geometry.angles_deg, 180)
-        if not half_turn.complete and half_turn.shares.sum() < 170:
-            log.warning(
-                "The views cover only %.0f°, so edges along the missing directions are lost.", half_turn.shares.sum()
-            )
-        self._missed = self._measured = 0.0
+        self._photons, self._doubts = check_scan(self.scan, self.method)
+        self._warn(self._doubts)
+        self._referee: Referee | None = None
+
+    def _warn(self, messages: list[str]) -> None:
+        self.warnings += messages
+        for message in messages:
+            log.warning("%s", message)
 
     @property
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
-        return math.sqrt(self._missed / self._measured) if self._measured else 0.0
+        return self._referee.residual if self._referee else 0.0
 
     def volume(self, stack: Slices | None = None) -> Volume:
         """The result with these values. Without any it only describes the result, as writers need."""
@@ -91,24 +95,17 @@ class Reconstruction:
         geometry, radius_mm = working_grid(scan) if self.method.fits_measurements else (scan.geometry, None)
         sides = zip(geometry.shape, scan.geometry.shape, strict=True)
         wanted = slice(None), *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
-        self._missed = self._measured = 0.0
         covered = torch.from_numpy(field_mask(geometry)).to(self.device)
-        every = math.ceil(geometry.views / AGREEMENT_VIEWS)
-        checked = geometry.take(slice(None, None, every))
+        self._referee, self.warnings = Referee(self.method, geometry, self.fall_back), list(self._doubts)
         for slab in self._slabs(geometry, radius_mm):
             with torch.no_grad():
-                attenuation, error = self.method.reconstruct(slab)
-                measured = slab.sinogram[slab.wanted.start : slab.wanted.stop, ::every]
-                missed = float((project(attenuation, checked) - measured).double().square().sum())
-            if not math.isfinite(missed):
-                raise InputError(f"{self.method.name} gave values that are not finite; check the scan and the weights.")
-            self._missed += missed
-            self._measured += float(measured.double().square().sum())
+                attenuation, error = self._referee.reconstruct(slab)
             attenuation = attenuation * covered
             if scan.mu_water:
                 attenuation = to_hu(attenuation, scan.mu_water)
                 error = None if error is None else error * (1000 / scan.mu_water)
             yield Piece(attenuation[wanted].cpu().numpy(), None if error is None else error[wanted].cpu().numpy())
+        self._warn(self._referee.warnings())
 
     def _slabs(self, geometry: Geometry, radius_mm: float | None) -> Iterator[Slab]:
         """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
@@ -131,7 +128,7 @@ class Reconstruction:
                     held.to(self.device),
                     geometry,
                     range(start - low, stop - low),
-                    scan.photons,
+                    self._photons,
                     scan.mu_water,
                     radius_mm,
                 )

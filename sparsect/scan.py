@@ -47,6 +47,12 @@ class Scan:
         """All slices, in memory."""
         return self.stack[:]
 
+    @cached_property
+    def samples(self) -> Slices:
+        """The first, middle and last slice, from which whatever must hold for the whole scan is decided."""
+        numbers = sorted({0, len(self.stack) // 2, len(self.stack) - 1})
+        return np.concatenate([self.stack[number : number + 1] for number in numbers], dtype=np.float32)
+
     @property
     def unit(self) -> str:
         """Of the reconstruction."""

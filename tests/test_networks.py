@@ -19,7 +19,6 @@ from lsaae_bundle import LSAAE, AdversarialLoss
 from lsaae_bundle.autoencoder import SliceConv
 from sparsect import InputError, ParallelBeam, Slab
 from sparsect.files.checkpoint import write_checkpoint
-from sparsect.methods.measurements import Measurements
 from sparsect_bundles import Muon, load_method
 
 
@@ -135,33 +134,6 @@ def test_cubic_resampling_is_exact_for_a_parabola():
 def test_a_folder_without_perceptual_weights_is_named(tmp_path):
     with pytest.raises(InputError, match="perceptual_source"):
         PerceptualDistance(str(tmp_path))
-
-
-def test_correction_solves_its_linear_system():
-    geometry = turn(5, bins=12)
-    data = Measurements.of(Slab(phantoms.sinogram(geometry)[None].double() / 10, geometry, range(1), 200, 0.1))
-    image, weight = torch.rand(1, 12, 12).double(), torch.rand(1, 12, 12).double() + 0.1
-    matrix = sparsect.project(torch.eye(144).double().reshape(-1, 12, 12), geometry).flatten(1).T
-    spread = matrix * weight.flatten()
-    system, missing = (
-        spread @ matrix.T + data.variance.flatten().diag(),
-        data.sinogram.flatten() - matrix @ image.flatten(),
-    )
-    assert (
-        relative_error(data.correction(image, weight, 40).flatten(), spread.T @ torch.linalg.solve(system, missing))
-        < 1e-4
-    )
-
-
-def test_the_corrections_gradient_is_close_to_its_linear_systems():
-    geometry = turn(5, bins=24)
-    data = Measurements.of(Slab(phantoms.sinogram(geometry)[None].double() / 10, geometry, range(1), 200, 0.1))
-    image, (weight, pull) = torch.rand(1, 24, 24).double().requires_grad_(), torch.rand(2, 1, 24, 24).double() + 0.1
-    matrix = sparsect.project(torch.eye(576).double().reshape(-1, 24, 24), geometry).flatten(1).T
-    spread = matrix * weight.flatten()
-    system = spread @ matrix.T + data.variance.flatten().diag()
-    (gradient,) = torch.autograd.grad(data.correction(image, weight, 3), image, pull)
-    assert relative_error(gradient.flatten(), -matrix.T @ torch.linalg.solve(system, spread @ pull.flatten())) < 0.15
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import sparsect
 from sparsect import InputError, Placement, add_poisson_noise, simulate
 from sparsect.geometry.views import interpolate_views, spread_views
 from sparsect.quality.metrics import psnr, score
+from sparsect.quality.noise import ray_variance
 from sparsect.simulation import benchmark_circle
-from sparsect.simulation.noise import ray_variance
 from sparsect.stack import LazyStack
 from sparsect_bundles import load_method, prepare, reconstruct
 

@@ -1,24 +1,27 @@
-"""Bringing an image into agreement with its measurements, for any geometry and device."""
+"""A slab in the form that the solvers take, for any geometry and device."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from ..geometry import Geometry
 from ..geometry.coverage import field_mask, field_radius_mm
 from ..geometry.views import merge_repeats
-from ..operators import backproject, fbp, project
-from ..operators.filters import filter_views, ramp_response
-from ..simulation.noise import ray_variance, slice_mean
+from ..operators import Projector, fbp
+from ..quality.noise import ray_variance
+from ..solvers.least_squares import in_data_domain, in_image_domain
+from ..solvers.stopping import StoppingRule, converge
+from ..solvers.sums import TINY
 from .method import Slab
 
-TINY = 1e-30
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
+DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
+IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
+COARSE_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,23 @@ class Measurements:
 
     sinogram: Tensor
     variance: Tensor
-    geometry: Geometry
+    projector: Projector
     covered: Tensor  # (rows, columns): one where the object may be, zero elsewhere
+    chords: Tensor  # (views, bins): each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
 
     @classmethod
     def of(cls, slab: Slab) -> Self:
         variance = ray_variance(slab.sinogram, slab.geometry, slab.photons)
         sinogram, variance, geometry = merge_repeats(slab.sinogram, variance, slab.geometry)
-        water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water) if slab.mu_water else _bulk(sinogram, geometry)
+        if slab.mu_water:
+            water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water)
+        else:
+            water = main_attenuation(fbp(sinogram, geometry, "hann"))
         scale = water * math.sqrt(math.prod(geometry.spacing_mm))
         covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
-        return cls(sinogram / scale, variance / scale**2, geometry.in_pixels(), covered, water)
+        projector = Projector(geometry.in_pixels())
+        return cls(sinogram / scale, variance / scale**2, projector, covered, projector(covered), water)
 
     def part(self, chosen: slice) -> Self:
         return replace(self, sinogram=self.sinogram[chosen], variance=self.variance[chosen], water=self.water[chosen])
@@ -47,6 +55,10 @@ class Measurements:
         """The groups of slices to solve together."""
         size = len(self.water) if self.water.is_cuda else SOLVED_TOGETHER
         return [slice(first, first + size) for first in range(0, len(self.water), size)]
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.projector.geometry
 
     @property
     def width(self) -> float:
@@ -58,52 +70,32 @@ class Measurements:
         """How many views show something that no other does."""
         return self.geometry.directions
 
-    def preconditioner(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
-        """About (A W Aᵀ + Σ)⁻¹: a ramp that goes flat where views stop overlapping, between two scalings."""
-        geometry = self.geometry
-        signal = project(weight, geometry) / max(1, geometry.axis_bin_mm)
-        # Rays that graze the object would otherwise get a huge weight.
-        signal = signal + 0.02 * slice_mean(signal)
-        frequency = ramp_response(geometry.bins) / geometry.axis_bin_mm
-        overlap = np.minimum(np.hypot(1, geometry.views / (math.pi * self.width * frequency)), geometry.views)
-        blur = np.sinc(np.minimum(frequency, 0.5)) ** 2
-        gain = torch.from_numpy(overlap * blur).to(signal)
-        share = slice_mean(signal) / slice_mean(signal + self.variance.minimum(100 * signal) + TINY)
-        response, scale = 1 / (1 + share * (gain - 1)), (signal + self.variance + TINY).rsqrt()
-        return lambda rays: filter_views(rays * scale, response) * scale
+    @property
+    def streak_error(self) -> float:
+        """The typical error that too few views leave in a plain reconstruction of a patient."""
+        return 0.018 * max(self.width / self.directions, 0.5) ** 0.7
 
-    def correction(self, image: Tensor, weight: Tensor, steps: int) -> Tensor:
-        """W Aᵀ (A W Aᵀ + Σ)⁻¹ (y − A x): the likeliest change to `image` if `weight` is its error variance.
+    def fbp(self) -> Tensor:
+        """A smooth image for solvers to start from."""
+        return self.projector.fbp(self.sinogram, "hann").clamp_(min=0).mul_(self.covered)
 
-        It takes conjugate-residual steps. Unlike conjugate gradients these cannot overshoot on the part
-        of the data that no image explains, of which dense and real scans have plenty. Gradients reach
-        `image` alone, and take the step lengths as fixed.
-        """
-        precondition = self.preconditioner(weight)
-        residual = precondition(self.sinogram - project(image, self.geometry))
-        change, last = torch.zeros_like(image), None
-        for _ in range(steps):
-            pixels = backproject(residual, self.geometry).mul_(weight)
-            rays = torch.addcmul(project(pixels, self.geometry), self.variance, residual)
-            energy = slice_mean(residual.detach() * rays.detach())
-            if last:
-                carry = energy / (last[2] + TINY)
-                pixels, rays = pixels.addcmul_(last[0], carry), rays.addcmul_(last[1], carry)
-            last = pixels, rays, energy
-            shaped = precondition(rays)
-            length = energy / (slice_mean(rays.detach() * shaped.detach()) + TINY)
-            change.addcmul_(pixels, length)
-            residual = residual - length * shaped
-        return change
+    def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
+        """The likeliest image, if all that is known is that each pixel has the variance `prior` about zero."""
+        priors = (prior * self.covered).expand(len(self.water), -1, -1)
+        return converge(in_data_domain(self.projector, self.sinogram, self.variance, priors, self.chords), rule)
+
+    def correction(self, image: Tensor, prior: Tensor, rule: StoppingRule) -> Tensor:
+        """The likeliest change to `image`, if `prior` is the variance of its error."""
+        problem = self.projector, self.sinogram - self.projector(image), self.variance, prior * self.covered
+        if self.directions < DENSE * self.width:
+            return converge(in_data_domain(*problem, self.chords), rule)
+        return converge(in_image_domain(*problem), replace(rule, tolerance=rule.tolerance * IMAGE_DOMAIN_STEP))
 
 
-def _bulk(sinogram: Tensor, geometry: Geometry) -> Tensor:
+def main_attenuation(images: Tensor) -> Tensor:
     """The attenuation of each slice's main material, which stands in for water."""
-    images = fbp(sinogram, geometry, "hann")[:, None]
     levels = []
-    for image in torch.nn.functional.adaptive_avg_pool2d(
-        images, (min(64, geometry.shape[0]), min(64, geometry.shape[1]))
-    ):
+    for image in adaptive_avg_pool2d(images[:, None], [min(COARSE_SIDE, side) for side in images.shape[1:]]):
         level = image.clamp(min=0).square().sum() / (image.clamp(min=0).sum() + TINY)
         for _ in range(3):
             level = image[image >= level / 2].median() if level > 0 else level

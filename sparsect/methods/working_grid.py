@@ -38,8 +38,7 @@ def _is_truncated(samples: list[torch.Tensor], geometry: Geometry) -> bool:
 def working_grid(scan: Scan) -> tuple[Geometry, float]:
     """The scan's geometry, with pixels added if the object needs them, and the radius that the object may fill."""
     geometry, radius = scan.geometry, field_radius_mm(scan.geometry)
-    first_middle_last = sorted({0, len(scan.stack) // 2, len(scan.stack) - 1})
-    samples = [torch.tensor(scan.stack[number : number + 1])[0] for number in first_middle_last]
+    samples = [torch.tensor(views) for views in scan.samples]
     if _is_truncated(samples, geometry):
         radius *= TRUNCATED_REACH
     elif not _meets_object(samples, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):

@@ -1,0 +1,70 @@
+"""Holds each image against its measurements, and replaces it where a classical method does far better."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..geometry import Geometry
+from ..quality.misfit import Fit, Misfit
+from .method import Images, Method, Slab
+
+FAR_MORE = 2.0  # times the residual that noise explains
+FAR_BETTER = 1.5  # the ratio of two methods' residuals
+
+
+class Referee:
+    """Runs `method` on one slab after another, and keeps count for `residual` and `warnings`."""
+
+    def __init__(self, method: Method, geometry: Geometry, fall_back: bool) -> None:
+        self.method, self.fallback = method, method.fallback if fall_back else None
+        self.misfit = Misfit(geometry, 0 if method.fits_measurements else method.streak_residual / geometry.directions)
+        self.fits: list[Fit] = []
+        self.replaced = 0
+
+    def reconstruct(self, slab: Slab) -> Images:
+        images, measured = self.method.reconstruct(slab), slab.sinogram[slab.wanted.start : slab.wanted.stop]
+        fits = self.misfit(images.attenuation, measured)
+        doubtful = [number for number, fit in enumerate(fits) if not fit.excess <= FAR_MORE]
+        if doubtful and self.fallback:
+            chosen = replace(slab, sinogram=measured[doubtful], wanted=range(len(doubtful)))
+            others = self.fallback.reconstruct(chosen).attenuation
+            for number, other, fit in zip(doubtful, others, self.misfit(others, chosen.sinogram), strict=True):
+                if not fits[number].missed <= FAR_BETTER**2 * fit.missed:
+                    _replace(images, number, other)
+                    fits[number] = fit
+                    self.replaced += 1
+        if not torch.tensor([fit.missed for fit in fits]).isfinite().all():
+            raise InputError(f"{self.method.name} gave values that are not finite; check the scan and the weights.")
+        self.fits += fits
+        return images
+
+    @property
+    def residual(self) -> float:
+        return Fit.pooled(self.fits).residual
+
+    def warnings(self) -> list[str]:
+        messages, slices = [], len(self.fits)
+        if self.fallback and self.replaced:
+            messages.append(
+                f"In {self.replaced} of {slices} slices {self.method.name} missed the measurements by far more than "
+                f"{self.fallback.name}, so the image there is {self.fallback.name}'s."
+            )
+        if doubtful := [fit for fit in self.fits if fit.excess > FAR_MORE]:
+            fit = Fit.pooled(doubtful)
+            messages.append(
+                f"In {len(doubtful)} of {slices} slices the image misses the measurements by {fit.residual:.1%}, where "
+                f"noise explains {fit.residual / fit.excess:.1%}, so it may be wrong. Likely causes: the rotation "
+                "axis (centre_bin), the angles or their direction, the source's distances, bad rays or views, "
+                "motion, metal, beam hardening, or an object that is wider than the detector or the image."
+            )
+        return messages
+
+
+def _replace(images: Images, number: int, other: Tensor) -> None:
+    if images.error is not None:
+        # The classical image has no error estimate, so it is doubted by as much as the two differ.
+        doubt, largest = images.error[number].hypot(images.attenuation[number] - other), float(other.max())
+        images.error[number] = doubt.nan_to_num_(largest).clamp_(max=largest)
+    images.attenuation[number] = other

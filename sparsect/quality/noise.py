@@ -1,0 +1,91 @@
+"""How much noise a scan has, from its dose or from its finest detail along the detector."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d
+
+from ..geometry import Geometry
+from ..simulation.noise import STARVED_COUNT
+from ..solvers.sums import problem_mean
+
+MODEL_ERROR = 3e-4  # between two discretisations, relative to the sinogram's RMS
+LEVELS = 8  # groups of rays, by their line integral
+FOURTH_DIFFERENCE_GAIN = 70  # on the variance of white noise
+NORMAL_MEDIAN = 0.6745  # of |x| for a unit normal
+BINNED = 3  # a detector's blur hides noise from bin to bin, but hardly from this many to the next
+CONTRADICTION = 6  # a ratio of variances that neither blur nor electronic noise explains
+FEWEST_COUNTS = 10  # below which the logarithm's variance is not 1 / counts
+EDGE_DETAIL = 0.2  # of the slope: what an object's own edges add to the finest detail
+
+
+def _smoothed(views: Tensor) -> Tensor:
+    return avg_pool1d(views, 5, 1, 2, count_include_pad=False)
+
+
+def ray_variance(sinogram: Tensor, geometry: Geometry, photons: float | None = None) -> Tensor:
+    """How far each ray of (slices, views, bins) may be from the projection of the true image, as a variance."""
+    # A ray's own noise must not set its weight, or rays that came out low would count for more.
+    level = _smoothed(sinogram)
+    if photons:
+        noise = 1 / (photons * torch.exp(-level)).clamp(min=STARVED_COUNT)
+    else:
+        estimates = [
+            _estimate(*pair, geometry) for pair in zip(sinogram.cpu().numpy(), level.cpu().numpy(), strict=True)
+        ]
+        noise = torch.from_numpy(np.stack(estimates)).to(sinogram)
+    return noise + MODEL_ERROR**2 * problem_mean(sinogram.square()) + 1e-20
+
+
+def _has_detail(views: np.ndarray | Tensor) -> bool:
+    return len(views) * (views.shape[1] - 4) >= 8 * LEVELS
+
+
+def _by_level(level: np.ndarray, *values: np.ndarray) -> np.ndarray:
+    """(1 + values, LEVELS): the median level of each group of rays, and the median size of each of `values` in it.
+
+    Medians ignore the object's edges. `values` are differences along the detector, and so shorter than `level`.
+    """
+    groups = np.array_split(np.argsort(level[:, 2:-2], axis=None), LEVELS)
+    columns = [level[:, 2:-2].ravel(), *(np.abs(each).ravel() for each in values)]
+    return np.array([[np.median(column[group]) for group in groups] for column in columns])
+
+
+def _detail(views: np.ndarray) -> np.ndarray:
+    """Scaled so that its median size is the standard deviation of white noise."""
+    return np.diff(views, 4) / (FOURTH_DIFFERENCE_GAIN**0.5 * NORMAL_MEDIAN)
+
+
+def _estimate(views: np.ndarray, level: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Noise variance as a rising function of the line integral."""
+    if not _has_detail(views):
+        return np.zeros_like(views)
+    levels, deviations = _by_level(level, _detail(views))
+    noise = np.interp(level, levels, np.minimum.accumulate(deviations[::-1])[::-1] ** 2)
+    if geometry.conserves_mass and len(views) >= 8:
+        # All parallel views have the same sum but for noise, which tells fine texture from noise.
+        noise *= min(1, 4 * views.sum(1, dtype=np.float64).var(ddof=1) / (noise.sum(1).mean() + 1e-30))
+    return noise
+
+
+def _apparent_photons(views: Tensor, edge_detail: float) -> np.ndarray:
+    """For each group of rays that can tell, the dose whose noise would be its detail. None has more noise."""
+    if not _has_detail(views):
+        return np.empty(0)
+    level = _smoothed(views).numpy()
+    levels, deviations, slopes = _by_level(level, _detail(views.numpy()), np.gradient(level, axis=1)[:, 2:-2])
+    counts = 1 / np.maximum(deviations.astype(float) ** 2 - (edge_detail * slopes) ** 2, 1e-30)
+    # Air that was set to zero says nothing, and nor do starved rays.
+    telling = (deviations > 0) & (counts > FEWEST_COUNTS) & (levels < 0.98 * level.max())
+    return counts[telling] * np.exp(levels[telling].astype(float))
+
+
+def contradicting_photons(views: Tensor, photons: float) -> float | None:
+    """The dose that the noise in one slice's (views, bins) points to, if that is far from `photons`."""
+    at_least = _apparent_photons(avg_pool1d(views, min(BINNED, views.shape[1])), 0) / BINNED
+    if at_least.size and at_least.max() > CONTRADICTION * photons:
+        return float(at_least.max())
+    at_most = _apparent_photons(views, EDGE_DETAIL)
+    if at_most.size and at_most.max() < photons / CONTRADICTION:
+        return float(at_most.max())
+    return None
