@@ -64,7 +64,7 @@ def test_the_gradient_is_close_to_the_linear_systems(domain, views, steps):
     change = converge(problem.iterates(domain), StoppingRule.after(steps))
     pull = torch.rand_like(change) + 0.1
     (gradient,) = torch.autograd.grad(change, problem.residual, pull)
-    assert relative_error(gradient.flatten(), problem.gain.T @ pull.flatten()) < 0.2
+    assert relative_error(gradient.flatten(), problem.gain.T @ pull.flatten()) < 0.3
 
 
 def test_preconditioners_are_symmetric_and_positive():

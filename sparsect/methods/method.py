@@ -37,7 +37,7 @@ class Method:
     context = 0  # neighbouring slices needed on each side
     estimates_error = False
     fits_measurements = False  # if so, it gets a grid that holds the whole object
-    streak_residual = 0.3  # if not, the relative residual that it leaves on a right scan, times the scan's directions
+    streaks = 0.2  # if not, how much of FBP's streaks it leaves, which count towards the expected residual
     fallback: "Method | None" = None  # takes over the slices where this one misses the measurements by far more
     restores_protocol: Any = None  # if set, low-dose images may be projected under it and then reconstructed
 
@@ -50,7 +50,7 @@ class Method:
 
 class Fbp(Method):
     name = "fbp"
-    streak_residual = 2.0
+    streaks = 1.0
 
     def __init__(self, filter: str = "ramp") -> None:
         self.filter = filter

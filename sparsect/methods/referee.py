@@ -19,7 +19,7 @@ class Referee:
 
     def __init__(self, method: Method, geometry: Geometry, fall_back: bool) -> None:
         self.method, self.fallback = method, method.fallback if fall_back else None
-        self.misfit = Misfit(geometry, 0 if method.fits_measurements else method.streak_residual / geometry.directions)
+        self.misfit = Misfit(geometry, 0 if method.fits_measurements else method.streaks)
         self.fits: list[Fit] = []
         self.replaced = 0
 

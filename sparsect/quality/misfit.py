@@ -41,12 +41,14 @@ class Fit(NamedTuple):
 
 
 class Misfit:
-    """Compares images with their sinograms over a few views. A relative residual of `allowed` is expected anyway."""
+    """Compares images with their sinograms over a few views. `streaks` is the share of FBP's that is expected."""
 
-    def __init__(self, geometry: Geometry, allowed: float = 0.0) -> None:
+    def __init__(self, geometry: Geometry, streaks: float = 0.0) -> None:
         self.views = slice(None, None, math.ceil(geometry.views / CHECKED_VIEWS))
-        self.projector, self.floor = Projector(geometry.take(self.views)), DRIFT**2 + allowed**2
-        self.shift_bins = PIXEL_SHIFT * max(1, *(mm / geometry.axis_bin_mm for mm in geometry.spacing_mm))
+        self.projector = Projector(geometry.take(self.views))
+        # Streaks add the views' own detail to their projections, as a shift of about this many pixels would.
+        shift = PIXEL_SHIFT + streaks * max(geometry.shape) / (2 * geometry.directions)
+        self.shift_bins = shift * max(1, *(mm / geometry.axis_bin_mm for mm in geometry.spacing_mm))
 
     def __call__(self, attenuation: Tensor, sinogram: Tensor) -> list[Fit]:
         predicted, measured = self.projector(attenuation).double(), sinogram[:, self.views].double()
@@ -56,7 +58,7 @@ class Misfit:
             # The object's edges pass for noise in the measurements, and the image's faults do in the residual.
             noise = _noise(measured).fmin(_noise(residual))
             slope = problem_mean(predicted.diff().square_()).fmin(problem_mean(measured.diff().square_()))
-            expected = noise + self.shift_bins**2 * slope + self.floor * signal + TINY
+            expected = noise + self.shift_bins**2 * slope + DRIFT**2 * signal + TINY
         squares = torch.cat([problem_mean(residual.square_()), expected, signal], 1)
         return [Fit(*row) for row in squares.flatten(1).tolist()]
 
