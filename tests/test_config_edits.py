@@ -188,6 +188,7 @@ def test_a_misspelt_part_of_any_stage_is_refused(trained):
 def test_the_default_schedule_warms_up_and_falls_to_zero(trained):
     rates = [step["rate"] for step in trained(LIGHT, {"train#lr_scheduler#warm_up": 0.5}, epochs=2)]
     assert rates == pytest.approx(0.007 * np.array([0.25, 0.75, 0.75, 0.25]))
+    assert [step["rate"] for step in trained(LIGHT, {"train#lr_scheduler": None}, folder="constant")] == [0.007] * 2
 
 
 def test_a_stock_optimizer_and_scheduler_set_the_steps(trained):

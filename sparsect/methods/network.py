@@ -91,7 +91,7 @@ class Network(nn.Module, Method):
 
     def load_weights(self, checkpoint: Checkpoint, source: PathName) -> None:
         own, theirs = self.state_dict(), checkpoint.weights
-        for name in own.keys() | theirs.keys():
+        for name in {**own, **theirs}:
             if name not in own or getattr(theirs.get(name), "shape", None) != own[name].shape:
                 raise InputError(f"The weights in {source} do not match the {self.name} network, starting at {name}.")
         self.load_state_dict(theirs)
