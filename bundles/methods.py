@@ -20,6 +20,7 @@ from sparsect.files.checkpoint import read_checkpoint
 from sparsect.files.faults import PathName, existing, reading
 from sparsect.files.images import volume_writer
 from sparsect.files.scans import OPTIONS, is_scan
+from sparsect.methods.network import FROM_CONFIG
 from sparsect.reconstruction import default_device
 from sparsect.simulation.noise_free import noise_free_scan
 
@@ -49,14 +50,21 @@ def _network_class(config: Path) -> Any:
     """Reading the name from the config spares reconstruction the seconds that importing MONAI takes."""
     with reading(config, "a config with a network_def"):
         content = json.loads(config.read_text("utf-8-sig"))
-        target = content.get("network_def#_target_") or content["network_def"]["_target_"]
+        target = content.get("network_def#_target_") or content.get("network_def", {}).get("_target_")
+    if not target:
+        return None
     if not (kind := locate(target)):
         raise InputError(f"{config} names {target}, which cannot be imported.")
     return kind
 
 
 def _load_network(kind: Any, weights: PathName, overlay: PathName | None) -> Method:
-    network = kind.load(weights).for_inference()
+    stock = {}
+    if overlay and FROM_CONFIG in read_checkpoint(weights).settings.values():
+        from .training.networks import stock_networks  # only these weights should pay for importing MONAI
+
+        stock = stock_networks(weights, overlay)
+    network = kind.load(weights, **stock).for_inference()
     network.loaded_from = absolute_paths([weights, overlay])
     return network
 
@@ -86,7 +94,7 @@ def load_method(
         raise InputError(f"{name} takes its settings from its weights, and has no {', '.join(settings)}.")
     if overlay and weights:
         import_beside(overlay)
-        if (kind := _network_class(existing(overlay))).name == name:
+        if (kind := _network_class(existing(overlay))) and kind.name == name:
             return _load_network(kind, weights, overlay)
     if name not in BUNDLES:
         if not method:

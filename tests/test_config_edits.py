@@ -15,12 +15,10 @@ from monai.networks.nets import UNet
 
 import sparsect
 from ddoct_bundle import DDoCT
-from lsaae_bundle import LSAAE
 from sparsect import InputError
 from sparsect.files.checkpoint import read_checkpoint, write_checkpoint
 from sparsect_bundles import StageTrainer, load_method, reconstruct
 from sparsect_bundles.methods import BUNDLES, packaged_bundle
-from sparsect_bundles.training.networks import stock_networks
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 
@@ -135,7 +133,7 @@ def test_a_stock_network_is_trained_validated_saved_and_opened(tmp_path, dataset
     assert json.loads((tmp_path / "metrics.json").read_text())["metrics"]["psnr"] == pytest.approx(
         saved.training["best"]
     )
-    network = LSAAE.load(path, **stock_networks(path, edit)).for_inference()
+    network = load_method(weights=path, overlay=edit)
     image = inferred(scan_of(), SHOWN["network"], weights=path)
     assert np.array_equal(image, reconstruct(scan_of(), network).hu)
     assert not np.allclose(image, inferred(scan_of(), weights=shipped, **{"network_def#image_network": "none"}), atol=1)
