@@ -9,8 +9,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sparsect import Images, InputError, Network, Scan, Slab, Tv
-from sparsect.files.checkpoint import Checkpoint
-from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
 from sparsect.methods.measurements import Measurements
 from sparsect.solvers.stopping import StoppingRule
@@ -21,10 +19,10 @@ from .unet import UNet
 
 CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
-START_STEPS = 3
+START_STEPS = 3  # at least
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
-FEWEST_STAGES = 4
+FEWEST_STAGES = 6
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
@@ -122,13 +120,6 @@ class Cascade(Network):
         """One stage's network: the change to the image and the log of the new spread, in typical errors."""
         return self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
 
-    def load_weights(self, checkpoint: Checkpoint, source: PathName) -> None:
-        """Weights without extra blocks fit a network that has them, and give the same images."""
-        if not checkpoint.settings.get("extra_blocks"):
-            idle = self.unet.extras.state_dict(prefix="unet.extras.")
-            checkpoint = checkpoint._replace(weights=idle | checkpoint.weights)
-        super().load_weights(checkpoint, source)
-
     def check(self, scan: Scan) -> None:
         if min(scan.geometry.shape) < 2:
             raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
@@ -194,7 +185,7 @@ class Cascade(Network):
             yield Step(inputs, condition, image, unit, improved, spread)
 
     def stage_count(self, data: Measurements) -> int:
-        """Dense scans settle sooner, and their corrections cost more."""
+        """Denser scans settle sooner, and their corrections cost more."""
         return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:

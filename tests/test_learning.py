@@ -85,14 +85,6 @@ def test_a_later_stage_teaches_the_one_before():
     assert all(gradient.any() for gradient in torch.autograd.grad(loss, [step.image for step in first]))
 
 
-def test_idle_blocks_leave_smaller_weights_as_they_were():
-    small, large = Cascade(widths=[4, 8]), Cascade(widths=[4, 8], extra_blocks=[1, 2])
-    torch.nn.init.normal_(small.unet.tail.weight)
-    large.load_weights(small.checkpoint(), "small")
-    images = torch.randn(1, 8, 16, 16)
-    assert len(large.state_dict()) > len(small.state_dict()) and torch.equal(large(images), small(images))
-
-
 def test_the_shipped_cascade_stays_stable_around_metal():
     y, x = np.ogrid[:256, :256]
     rods, body = np.hypot(y - 140, abs(x - 128) - 28) < 6, phantoms.body(1, 256)

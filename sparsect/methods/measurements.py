@@ -95,7 +95,8 @@ class Measurements:
 def main_attenuation(images: Tensor) -> Tensor:
     """The attenuation of each slice's main material, which stands in for water."""
     levels = []
-    for image in adaptive_avg_pool2d(images[:, None], [min(COARSE_SIDE, side) for side in images.shape[1:]]):
+    rows, columns = (min(COARSE_SIDE, side) for side in images.shape[1:])
+    for image in adaptive_avg_pool2d(images, (rows, columns)):
         level = image.clamp(min=0).square().sum() / (image.clamp(min=0).sum() + TINY)
         for _ in range(3):
             level = image[image >= level / 2].median() if level > 0 else level

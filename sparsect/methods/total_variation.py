@@ -15,7 +15,7 @@ from ..solvers.sums import problem_mean
 from .measurements import Measurements
 from .method import Images, Method, Slab
 
-CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # half a Hounsfield unit
+CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # in units of water: half an HU
 
 
 class _Iterative(Method):
@@ -65,8 +65,9 @@ class SartTv(_Iterative):
         self.subsets = subsets
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
-        sparsity = min(1, 0.088 * data.width / data.directions) ** 0.7
-        strength = self.weight * sparsity * (0.0035 + 3 * problem_mean(data.variance).sqrt() / data.width)
+        # Fitted on validation patients: one term for the streaks, and one for the noise.
+        noise = min(1, 0.088 * data.width / data.directions) * problem_mean(data.variance) / data.width**2
+        strength = self.weight * (0.25 * data.streak_error**2 + 31 * noise**0.7)
         start = data.fbp()
-        denoise = TvDenoiser(start, strength, data.covered, steps=4)
+        denoise = TvDenoiser(start, strength, data.covered, steps=8)
         return sart(data.projector, data.sinogram, start, data.covered, self.subsets, denoise)

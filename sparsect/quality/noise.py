@@ -16,7 +16,8 @@ NORMAL_MEDIAN = 0.6745  # of |x| for a unit normal
 BINNED = 3  # a detector's blur hides noise from bin to bin, but hardly from this many to the next
 CONTRADICTION = 6  # a ratio of variances that neither blur nor electronic noise explains
 FEWEST_COUNTS = 10  # below which the logarithm's variance is not 1 / counts
-EDGE_DETAIL = 0.2  # of the slope: what an object's own edges add to the finest detail
+CLEAN_PHOTONS = 1.5e6  # beyond which the finest detail may be the object's own texture
+EDGE_DETAIL = 0.8  # of a view's slope: the finest detail that the object's edges can have
 
 
 def _smoothed(views: Tensor) -> Tensor:
@@ -68,24 +69,24 @@ def _estimate(views: np.ndarray, level: np.ndarray, geometry: Geometry) -> np.nd
     return noise
 
 
-def _apparent_photons(views: Tensor, edge_detail: float) -> np.ndarray:
-    """For each group of rays that can tell, the dose whose noise would be its detail. None has more noise."""
+def _apparent_photons(views: Tensor, photons: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each group of rays, the dose whose noise would be all of its detail, and whether that detail is noise."""
     if not _has_detail(views):
-        return np.empty(0)
-    level = _smoothed(views).numpy()
+        return np.empty(0), np.empty(0, bool)
+    level = _smoothed(views).double().numpy()
     levels, deviations, slopes = _by_level(level, _detail(views.numpy()), np.gradient(level, axis=1)[:, 2:-2])
-    counts = 1 / np.maximum(deviations.astype(float) ** 2 - (edge_detail * slopes) ** 2, 1e-30)
     # Air that was set to zero says nothing, and nor do starved rays.
-    telling = (deviations > 0) & (counts > FEWEST_COUNTS) & (levels < 0.98 * level.max())
-    return counts[telling] * np.exp(levels[telling].astype(float))
+    telling = (deviations > 0) & (levels < max(np.log(photons / FEWEST_COUNTS), 1))
+    is_noise = deviations > EDGE_DETAIL * slopes
+    return np.exp(levels[telling]) / deviations[telling] ** 2, is_noise[telling]
 
 
 def contradicting_photons(views: Tensor, photons: float) -> float | None:
     """The dose that the noise in one slice's (views, bins) points to, if that is far from `photons`."""
-    at_least = _apparent_photons(avg_pool1d(views, min(BINNED, views.shape[1])), 0) / BINNED
+    at_least = _apparent_photons(avg_pool1d(views, min(BINNED, views.shape[1])), photons)[0] / BINNED
     if at_least.size and at_least.max() > CONTRADICTION * photons:
         return float(at_least.max())
-    at_most = _apparent_photons(views, EDGE_DETAIL)
-    if at_most.size and at_most.max() < photons / CONTRADICTION:
-        return float(at_most.max())
+    doses, is_noise = _apparent_photons(views, photons)
+    if is_noise.any() and doses.max() < min(photons / CONTRADICTION, CLEAN_PHOTONS):
+        return float(doses.max())
     return None

@@ -10,7 +10,8 @@ from torch import Tensor
 from ..operators import Projector
 from .preconditioners import Operator
 
-MOST_MOMENTUM = 0.8  # more would amplify the differences between subsets
+MOST_MOMENTUM = 0.9
+FADING = 0.996  # per sweep; with momentum that lasts, an inexact denoiser keeps the image circling for ever
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -31,4 +32,4 @@ def sart(
         for part, measured, per_ray, per_pixel in parts:
             fitted.addcmul_(part.adjoint((measured - part(fitted)) * per_ray), per_pixel)
         earlier, image = image, denoise(fitted)
-        fitted = torch.lerp(earlier, image, 1 + min(sweep / (sweep + 3), MOST_MOMENTUM))
+        fitted = torch.lerp(earlier, image, 1 + min(sweep / (sweep + 3), MOST_MOMENTUM * FADING**sweep))
