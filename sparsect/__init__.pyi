@@ -3,6 +3,7 @@ from .files.images import read_volume as read_volume
 from .files.images import write_volume as write_volume
 from .files.scan_file import write_scan as write_scan
 from .files.scans import read_scan as read_scan
+from .geometry import ConeBeam as ConeBeam
 from .geometry import FanBeam as FanBeam
 from .geometry import Geometry as Geometry
 from .geometry import ParallelBeam as ParallelBeam

@@ -1,4 +1,4 @@
-"""Ellipses with exact projections, worked out from the conventions and not from the package's ray tables."""
+"""Ellipses and ellipsoids with exact projections, worked out from the conventions and not from the package's rays."""
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ def image(geometry, ellipses=ELLIPSES, fine=4):
 def _lines(geometry, offset_mm):
     """A point on each ray and its direction, as complex numbers."""
     across = np.exp(1j * np.deg2rad(geometry.angles_deg))[:, None]
-    if not isinstance(geometry, sparsect.FanBeam):
+    if isinstance(geometry, sparsect.ParallelBeam):
         return offset_mm * across, 1j * across
     source = -1j * across * geometry.source_origin_mm
     if geometry.detector == "arc":
@@ -72,3 +72,42 @@ def body(slices=6, size=64, seed=0):
 
 def volume(hu, pixel_mm=4.0):
     return sparsect.Volume(hu, (pixel_mm, pixel_mm), sparsect.Placement.regular(len(hu), 2.0))
+
+
+# Value, centre and half axes in x, y and z; lengths are fractions of the volume's half sides.
+ELLIPSOIDS = [
+    (1.0, (0.02, -0.03, 0.02), (0.8, 0.7, 0.8)),
+    (-0.6, (0.3, 0.1, 0.25), (0.2, 0.35, 0.3)),
+    (0.8, (-0.35, -0.2, -0.3), (0.25, 0.2, 0.2)),
+]
+CYLINDER = [(1.0, (0.05, -0.03, 0.0), (0.8, 0.8, 1e4))]
+
+
+def _half_sides_mm(geometry):
+    return np.multiply(geometry.shape, geometry.spacing_mm)[::-1] / 2
+
+
+def solid(geometry, ellipsoids=ELLIPSOIDS, fine=3):
+    z, y, x = np.ix_(*((np.arange(side * fine) + 0.5) * 2 / (side * fine) - 1 for side in geometry.shape))
+    total = np.float32(0)
+    for value, (x0, y0, z0), (a, b, c) in ellipsoids:
+        total = total + np.float32(value) * (((x - x0) / a) ** 2 + ((-y - y0) / b) ** 2 <= 1 - ((z - z0) / c) ** 2)
+    return torch.nn.functional.avg_pool3d(torch.from_numpy(total)[None], fine)[0]
+
+
+def cone_views(geometry, ellipsoids=ELLIPSOIDS, fine=2):
+    """(detector rows, views, bins), each the mean of `fine`² rays."""
+    rows, bins = ((np.arange(count * fine) + 0.5) / fine - 0.5 for count in geometry.data_shape[::2])
+    offset_mm = (bins - geometry.centre_bin) * geometry.bin_mm
+    source, heading = _lines(geometry, offset_mm)
+    distance_mm = np.hypot(geometry.source_detector_mm, offset_mm * (geometry.detector == "flat"))
+    rise = (rows[:, None, None] - geometry.centre_row) * geometry.row_mm / distance_mm
+    point = source.real, source.imag, np.reshape(geometry.source_z_mm, (-1, 1))
+    total, half = 0, _half_sides_mm(geometry)
+    for value, centre, axes in ellipsoids:
+        p = [(at / mm - middle) / axis for at, mm, middle, axis in zip(point, half, centre, axes, strict=True)]
+        d = [step / mm / axis for step, mm, axis in zip((heading.real, heading.imag, rise), half, axes, strict=True)]
+        dd, pd, pp = (sum(a * b for a, b in zip(*pair, strict=True)) for pair in ((d, d), (p, d), (p, p)))
+        total = total + value * 2 * np.sqrt(np.maximum(pd**2 - dd * (pp - 1), 0)) / dd
+    rays = (total * np.hypot(1, rise)).reshape(-1, fine, geometry.views, geometry.bins, fine)
+    return torch.tensor(rays.mean((1, 4)), dtype=torch.float32)

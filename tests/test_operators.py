@@ -44,7 +44,7 @@ def device(request, monkeypatch):
     kernels = pytest.importorskip("sparsect.operators.kernels.planar.gpu")
     if torch.cuda.is_available():
         return "cuda"
-    monkeypatch.setattr(planar, "_kernels", lambda _: kernels)
+    monkeypatch.setattr(planar, "kernels_for", lambda *_: kernels)
     monkeypatch.setattr(kernels, "MAX_BLOCK", 4096)
     monkeypatch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)
     return "cpu"
@@ -78,7 +78,7 @@ def test_triton_agrees_with_numba(geometry, operator):
     values = torch.rand(2, *(geometry.shape if operator is project else geometry.data_shape))
     expected = operator(values, geometry)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planar, "_kernels", lambda _: kernels)
+        patch.setattr(planar, "kernels_for", lambda *_: kernels)
         if not torch.cuda.is_available():
             patch.setattr(kernels, "MAX_BLOCK", 4096)
             patch.setattr(kernels, "SUMS_PER_PROGRAM", 16384)

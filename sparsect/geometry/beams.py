@@ -4,7 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,7 @@ MAX_RAYS = 2**27
 OFFSET_BINS = 16  # a detector lopsided by more than this, over a full turn, is there to widen the field
 
 
-def _side(name: str, value: Any) -> int:
+def whole_side(name: str, value: Any) -> int:
     side = positive(name, value)
     if side != int(side) or side > MAX_SIDE:
         raise InputError(f"{name} must be a whole number up to {MAX_SIDE}, not {side:g}.")
@@ -33,9 +33,17 @@ def _pair(name: str, value: Any) -> tuple[float, float]:
     return positive(name, array[0]), positive(name, array[-1])
 
 
+class Window(NamedTuple):
+    """The part `data[..., rows, views, :]` of a scan that meets a block of slices, and that part's geometry."""
+
+    rows: slice
+    views: slice | NDArray[np.intp]
+    geometry: Any
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Geometry(ABC):
-    """What every beam shares. Build a `ParallelBeam` or a `FanBeam`.
+    """What every beam shares. Build a `ParallelBeam`, a `FanBeam` or a `ConeBeam`.
 
     `image_size` and `pixel_mm` are one number, or (rows, columns). Left out, they span the detector
     as it appears at the rotation axis. `centre_bin` is the bin that the axis projects to.
@@ -48,8 +56,9 @@ class Geometry(ABC):
     pixel_mm: Any = None
     centre_bin: Any = None
 
-    shape: tuple[int, int] = field(init=False, repr=False)
-    spacing_mm: tuple[float, float] = field(init=False, repr=False)
+    # Both are ([slices,] rows, columns).
+    shape: tuple[Any, ...] = field(init=False, repr=False)
+    spacing_mm: tuple[Any, ...] = field(init=False, repr=False)
     views: int = field(init=False, repr=False)
     # The settings as text, which is how a geometry passes through torch's dispatcher.
     key: str = field(init=False, repr=False)
@@ -63,7 +72,7 @@ class Geometry(ABC):
         angles = numbers("angles_deg", self.angles_deg)
         angles.flags.writeable = False
         self._set(angles_deg=angles, views=angles.size)
-        self._set(bins=_side("bins", self.bins), bin_mm=positive("bin_mm", self.bin_mm))
+        self._set(bins=whole_side("bins", self.bins), bin_mm=positive("bin_mm", self.bin_mm))
         if not 0 < self.views * self.bins <= MAX_RAYS:
             raise InputError(f"A slice needs 1 to {MAX_RAYS} rays, not {self.views} views of {self.bins} bins.")
         centre = numbers("centre_bin", (self.bins - 1) / 2 if self.centre_bin is None else self.centre_bin)
@@ -71,14 +80,14 @@ class Geometry(ABC):
             raise InputError(f"centre_bin must be one bin number from 0 to {self.bins - 1}.")
         self._set(centre_bin=float(centre[0]))
         self._set_grid()
-        self._set(key=json.dumps({**self.settings(), "angles_deg": angles.tolist()}))
+        self._set(key=json.dumps(self.settings(), default=np.ndarray.tolist))
 
     def _set_grid(self) -> None:
         width_mm = self.bins * self.axis_bin_mm
         size, pixel = self.image_size, self.pixel_mm
         if size is None:
             size = self.bins if pixel is None else np.ceil(width_mm / np.array(_pair("pixel_mm", pixel)) - 1e-6)
-        rows, columns = (_side("image_size", side) for side in _pair("image_size", size))
+        rows, columns = (whole_side("image_size", side) for side in _pair("image_size", size))
         height, width = _pair("pixel_mm", width_mm / max(rows, columns) if pixel is None else pixel)
         if not 1 / 64 <= min(height, width) / self.axis_bin_mm <= max(height, width) / self.axis_bin_mm <= 64:
             raise InputError("pixel_mm and bin_mm differ by more than 64 times; give both in the same unit.")
@@ -103,6 +112,10 @@ class Geometry(ABC):
         """The scan of these views alone, given as a slice, their numbers or a mask."""
         return self.with_angles(self.angles_deg[views])
 
+    def window(self, slices: slice) -> Window:
+        """The detector rows and views that meet these slices. In 2D, each slice has its own row."""
+        return Window(slices, slice(None), self)
+
     def with_angles(self, angles_deg: ArrayLike) -> Self:
         """The same scanner at other angles. To choose among the views that it has, use `take`."""
         return replace(self, angles_deg=angles_deg)
@@ -114,19 +127,19 @@ class Geometry(ABC):
 
     def in_pixels(self) -> Self:
         """The same scan with the pixel as its unit of length, rounded so that the old unit leaves no trace."""
-        unit = math.sqrt(math.prod(self.spacing_mm))
+        unit = math.sqrt(math.prod(self.spacing_mm[-2:]))
         lengths = {name: value for name, value in self.settings().items() if name.endswith("_mm")}
         return replace(self, **{name: np.round(np.divide(value, unit), 6) for name, value in lengths.items()})
 
     @property
-    def data_shape(self) -> tuple[int, int]:
-        """Of one sinogram: (views, bins)."""
+    def data_shape(self) -> tuple[Any, ...]:
+        """Of one sinogram: ([detector rows,] views, bins)."""
         return self.views, self.bins
 
     @property
     def corner_mm(self) -> float:
         """The distance from the axis to the image's corners."""
-        return math.hypot(*np.multiply(self.shape, self.spacing_mm)) / 2
+        return math.hypot(*np.multiply(self.shape, self.spacing_mm)[-2:]) / 2
 
     def rays(self, bins: ArrayLike | None = None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Each bin's angle to the central ray in radians, and its ray's signed distance from the axis."""
@@ -214,8 +227,8 @@ class ParallelBeam(Geometry):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FanBeam(Geometry):
-    """Rays from a source at (sin θ, -cos θ) × `source_origin_mm` to a flat detector, or an arc around the source."""
+class DivergentBeam(Geometry):
+    """What a fan and a cone share, which is all that is seen from above."""
 
     source_origin_mm: float
     source_detector_mm: float
@@ -268,15 +281,6 @@ class FanBeam(Geometry):
         return shares * parker_weights(np.deg2rad(turn.travelled), fan_angle, arc) * max(1, math.pi / arc)
 
 
-def make_geometry(**settings: Any) -> Geometry:
-    """Build the geometry that `settings` describe: a fan beam if they place a source."""
-    source = {"source_origin_mm", "source_detector_mm"}
-    if source <= settings.keys():
-        return FanBeam(**settings)
-    if source & settings.keys() or settings.pop("detector", "flat") != "flat":
-        raise InputError("A fan beam needs both source_origin_mm and source_detector_mm.")
-    return ParallelBeam(**settings)
-
-
-def geometry_from_key(key: str) -> Geometry:
-    return make_geometry(**json.loads(key))
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FanBeam(DivergentBeam):
+    """Rays from a source at (sin θ, -cos θ) × `source_origin_mm` to a flat detector, or an arc around the source."""

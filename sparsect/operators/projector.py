@@ -14,7 +14,7 @@ from .registry import operators_for
 
 
 def project(image: Tensor, geometry: Geometry) -> Tensor:
-    """Line integrals (..., views, bins) of an attenuation image (..., rows, columns)."""
+    """Line integrals (..., [detector rows,] views, bins) of an attenuation image (..., [slices,] rows, columns)."""
     return _apply(image, geometry, "", to_image=False)
 
 
@@ -24,7 +24,10 @@ def backproject(sinogram: Tensor, geometry: Geometry) -> Tensor:
 
 
 def fbp(sinogram: Tensor, geometry: Geometry, filter: str = "ramp") -> Tensor:
-    """Filtered backprojection, in attenuation per mm. Pixels that the scan does not cover are zero."""
+    """Filtered backprojection, in attenuation per mm. Pixels that the scan does not cover are zero.
+
+    For a cone beam it is FDK on a circle, and a weighted FBP on a helix.
+    """
     if filter not in WINDOWS:
         raise unknown_name("filter", filter, WINDOWS)
     return _apply(sinogram, geometry, filter, to_image=True)
@@ -33,8 +36,9 @@ def fbp(sinogram: Tensor, geometry: Geometry, filter: str = "ramp") -> Tensor:
 def _apply(values: Tensor, geometry: Geometry, window: str, to_image: bool) -> Tensor:
     values = torch.as_tensor(values)
     expected = geometry.data_shape if to_image else geometry.shape
-    if tuple(values.shape[-2:]) != expected or values.is_complex():
-        axes = "views, bins" if to_image else "rows, columns"
+    if tuple(values.shape[-len(expected) :]) != expected or values.is_complex():
+        names = ("detector rows", "views", "bins") if to_image else ("slices", "rows", "columns")
+        axes = ", ".join(names[-len(expected) :])
         raise InputError(f"The geometry needs real (..., {axes}) = {expected}, not {tuple(values.shape)}.")
     # Sums of hundreds of terms need float32 at least, under autocast too.
     values = values if values.dtype == torch.float64 else values.float()

@@ -20,7 +20,7 @@ radon = torch.ops.sparsect.radon.default
 
 
 def _result_shape(values: Tensor, geometry: Geometry, to_image: bool) -> tuple[int, ...]:
-    return *values.shape[:-2], *(geometry.shape if to_image else geometry.data_shape)
+    return *values.shape[: -len(geometry.shape)], *(geometry.shape if to_image else geometry.data_shape)
 
 
 def _compute(values: Tensor, key: str, window: str, to_image: bool) -> Tensor:
@@ -28,12 +28,12 @@ def _compute(values: Tensor, key: str, window: str, to_image: bool) -> Tensor:
     shape = _result_shape(values, operators.geometry, to_image)
     if not values.numel():
         return values.new_zeros(shape)
-    slices = values.detach().reshape(-1, *values.shape[-2:])
-    slices = slices if slices.is_cuda else slices.cpu()
+    problems = values.detach().reshape(-1, *values.shape[-len(operators.geometry.shape) :])
+    problems = problems if problems.is_cuda else problems.cpu()
     if window:
-        result = operators.fbp(slices, window) if to_image else operators.fbp_adjoint(slices, window)
+        result = operators.fbp(problems, window) if to_image else operators.fbp_adjoint(problems, window)
     else:
-        result = operators.backproject(slices) if to_image else operators.project(slices)
+        result = operators.backproject(problems) if to_image else operators.project(problems)
     # Detached, because autograd forbids in-place changes to a view made in here.
     return result.reshape(shape).to(values.device).contiguous().detach()
 

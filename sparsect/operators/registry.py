@@ -6,25 +6,33 @@ is among the most recently used, so that `project(image, geometry)` in a loop do
 
 from weakref import WeakValueDictionary
 
-from ..geometry import geometry_from_key
+from ..geometry import ConeBeam, geometry_from_key
+from .cone import ConeOperators
 from .planar import PlanarOperators
+
+Operators = PlanarOperators | ConeOperators
 
 ALWAYS_KEPT, MOST_KEPT = 4, 64  # geometries
 KEPT_RAYS = 2**22  # limits all but those that are always kept
 
 # No lock, which a forked worker could inherit closed. At worst, racing threads build the same tables twice.
-_alive: WeakValueDictionary[str, PlanarOperators] = WeakValueDictionary()
-_recent: dict[str, PlanarOperators] = {}  # the latest is last
+_alive: WeakValueDictionary[str, Operators] = WeakValueDictionary()
+_recent: dict[str, Operators] = {}  # the latest is last
 
 
-def operators_for(key: str) -> PlanarOperators:
+def operators_for(key: str) -> Operators:
     if operators := _recent.pop(key, None):
         _recent[key] = operators
         return operators
-    operators = _alive.get(key) or PlanarOperators(geometry_from_key(key))
+    operators = _alive.get(key) or _build(key)
     _alive[key] = _recent[key] = operators
     _release_oldest()
     return operators
+
+
+def _build(key: str) -> Operators:
+    geometry = geometry_from_key(key)
+    return ConeOperators(geometry) if isinstance(geometry, ConeBeam) else PlanarOperators(geometry)
 
 
 def _release_oldest() -> None:

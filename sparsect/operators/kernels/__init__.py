@@ -1,1 +1,1 @@
-"""Bare kernels. Each back end offers `project` and `backproject`, which read one geometry's `RayTables`."""
+"""Bare kernels. Each family has a CPU and a GPU back end, which read the same tables."""

@@ -188,6 +188,29 @@ def store_quads(_: Any, array: Any, offset: Any, stride: Any, vector: Any) -> An
     return types.void(array, offset, types.intp, Vector(array.dtype)), emit
 
 
+@intrinsic
+def transpose(
+    _: Any, source: Any, offset: Any, stride: Any, target: Any, target_offset: Any, target_stride: Any
+) -> Any:
+    """Copy a square of LANES rows, which lie `stride` apart, with its rows and columns swapped."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def rows(array: Any, data: Any, first: Any, step: Any) -> list[Any]:
+            address = builder.gep(context.make_array(array)(context, builder, data).data, [first])
+            return [builder.gep(address, [builder.mul(step, step.type(n))]) for n in range(LANES)]
+
+        element, half = context.get_value_type(source.dtype), LANES // 2
+        vectors = [_load(builder, address, element) for address in rows(source, *values[:3])]
+        halves = [_INDICES([first + n // 2 + n % 2 * LANES for n in range(LANES)]) for first in (0, half)]
+        # Each round of interleaving moves one bit from the row's number to the column's.
+        for _ in range(half.bit_length()):
+            vectors = [builder.shuffle_vector(vectors[n], vectors[n + half], h) for n in range(half) for h in halves]
+        for vector, address in zip(vectors, rows(target, *values[3:]), strict=True):
+            builder.store(vector, _as_vector(builder, address, element), align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
 def _pick(builder: Any, address: Any, element: Any, indices: Any, window: int) -> Any:
     """Read `address[indices]`. Indices known to be below `window` × LANES become register shuffles."""
     result = ir.VectorType(element, LANES)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from ..compilation import helper, inlined, kernel
 from ..lanes import (
     LANES,
     add_picks,
@@ -43,10 +44,6 @@ VIEW_MARGIN = 3 * LANES  # zeros on each side of a view, beyond those that a pix
 ROUNDING = 0.01  # bins by which float32 may misplace a pixel
 ANCHOR = 5 if LANES == 16 else 1  # the lane nearest to a block's middle
 ANCHOR_REACH = math.hypot(2, BLOCK_ROWS // 2)  # pixels from it to the farthest lane
-
-# Without Numba's runtime nothing can be allocated, and no reference counting slows the inner loops.
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-helper: Any = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @helper
@@ -305,7 +302,7 @@ def _find_windows(strip: _Strip, view: int, taps: int, bases: Any, planes: Any, 
     store(planes, 2 * LANES, down * (1 / (BLOCK_ROWS - 1)))
 
 
-@njit(inline="always")
+@inlined
 def _add_view(strip: _Strip, windows: Any, window: Any, taps: int, offsets: Any, source: Any, arc: Any) -> None:
     """Add one view to a strip with Joseph's weights, trying `taps` consecutive rays for each pixel."""
     padded, totals, slots = strip.padded, strip.totals, strip.slots
