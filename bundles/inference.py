@@ -79,7 +79,7 @@ class ScanInferer(Inferer):
 def _sample(scan: Scan, name: str) -> dict[str, Any]:
     """What transforms know of a scan, besides its values."""
     facts = {key: getattr(scan, key) for key in ("geometry", "photons", "mu_water", "placement", "unit")}
-    return facts | {"spacing_mm": scan.geometry.spacing_mm, "name": name}
+    return facts | {"spacing_mm": scan.spacing_mm, "name": name}
 
 
 class InferenceEvaluator(Evaluator):
@@ -131,7 +131,7 @@ class InferenceEvaluator(Evaluator):
 
     def _write(self, output: Path, job: Reconstruction, name: str) -> None:
         if not self.postprocessing:
-            with progress_bar(name, len(job.scan.stack)) as advance:
+            with progress_bar(name, job.shape[0]) as advance:
                 reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
             return
         check_target(output, self.overwrite, not is_nifti(output), self.sources)  # before the work

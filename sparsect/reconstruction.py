@@ -1,23 +1,22 @@
 """The one path from a scan to images, which every interface takes."""
 
 import logging
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from .errors import InputError
-from .geometry import Geometry
-from .geometry.coverage import field_mask
-from .methods.method import Method, Slab
+from .geometry import ConeBeam
+from .methods.method import Method
 from .methods.plausibility import check_scan
 from .methods.referee import Referee
-from .methods.working_grid import working_grid
 from .scan import Scan
-from .stack import SLAB_VALUES, LazyStack, Slices
+from .stack import LazyStack, Slices
+from .streaming import Part, Stream
 from .volume import Volume, to_hu
 
 log = logging.getLogger(__name__)
@@ -47,11 +46,17 @@ class Reconstruction:
     device: torch.device | str = field(default_factory=default_device)
     slab_size: int | None = None
     fall_back: bool = True
+    slices: slice = field(default_factory=lambda: slice(None))
     warnings: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         if self.slab_size is not None and self.slab_size < 1:
             raise InputError(f"A slab needs at least one slice, not {self.slab_size}.")
+        if not self._wanted or self._wanted.step != 1:
+            count = len(self.scan.placement.centres_mm)
+            raise InputError(f"slices must be FIRST:END with at least one slice between them; the scan has {count}.")
+        if isinstance(self.scan.geometry, ConeBeam) and not self.method.takes_cone_beams:
+            raise InputError(f"{self.method.name} is for 2D scans. The methods cascade, tv and fbp take a cone beam.")
         self.method.check(self.scan)
         if isinstance(self.method, torch.nn.Module):
             self.method.to(self.device).eval()
@@ -65,22 +70,37 @@ class Reconstruction:
             log.warning("%s", message)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the result: (slices, rows, columns)."""
+        slices, *image = self.scan.shape
+        return len(range(slices)[self.slices]), *image
+
+    @property
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
         return self._referee.residual if self._referee else 0.0
+
+    @property
+    def _wanted(self) -> range:
+        return range(len(self.scan.placement.centres_mm))[self.slices]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the result: (slices, rows, columns)."""
+        return len(self._wanted), *self.scan.geometry.shape[-2:]
 
     def volume(self, stack: Slices | None = None) -> Volume:
         """The result with these values. Without any it only describes the result, as writers need."""
         scan = self.scan
         origin = "simulated" if scan.simulated else "supplied"
         description = f"sparsect {self.method.name}, {origin} {scan.geometry.views}-view scan"
-        unread = LazyStack((len(scan.stack), *scan.geometry.shape), lambda a, b: self.collect().values[a:b])
-        values = unread if stack is None else stack
-        return Volume(values, scan.geometry.spacing_mm, scan.placement, scan.unit, description, scan.study)
+        values = LazyStack(self.shape, lambda a, b: self.collect().values[a:b]) if stack is None else stack
+        placement = replace(scan.placement, centres_mm=scan.placement.centres_mm[self.slices])
+        return Volume(values, scan.geometry.spacing_mm[-2:], placement, scan.unit, description, scan.study)
 
     def collect(self) -> Piece:
         """Run it all, into memory."""
-        shape = len(self.scan.stack), *self.scan.geometry.shape
+        shape = self.shape
         whole = Piece(np.empty(shape, np.float32), np.empty(shape, np.float32) if self.method.estimates_error else None)
         done = 0
         for piece in self:
@@ -91,44 +111,18 @@ class Reconstruction:
         return whole
 
     def __iter__(self) -> Iterator[Piece]:
-        scan = self.scan
-        geometry, radius_mm = working_grid(scan) if self.method.fits_measurements else (scan.geometry, None)
-        sides = zip(geometry.shape, scan.geometry.shape, strict=True)
-        wanted = slice(None), *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
-        covered = torch.from_numpy(field_mask(geometry)).to(self.device)
-        self._referee, self.warnings = Referee(self.method, geometry, self.fall_back), list(self._doubts)
-        for slab in self._slabs(geometry, radius_mm):
-            with torch.no_grad():
-                attenuation, error = self._referee.reconstruct(slab)
-            attenuation = attenuation * covered
-            if scan.mu_water:
-                attenuation = to_hu(attenuation, scan.mu_water)
-                error = None if error is None else error * (1000 / scan.mu_water)
-            yield Piece(attenuation[wanted].cpu().numpy(), None if error is None else error[wanted].cpu().numpy())
+        stream = Stream(self.scan, self.method, self._photons, self.slab_size)
+        self._referee, self.warnings = Referee(self.method, self.fall_back), list(self._doubts)
+        # Through `map`, so that a slab is freed before the next one is read.
+        yield from map(partial(self._piece, self._referee), stream.parts(self._wanted))
         self._warn(self._referee.warnings())
 
-    def _slabs(self, geometry: Geometry, radius_mm: float | None) -> Iterator[Slab]:
-        """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
-        scan, context = self.scan, self.method.context
-        largest = max(math.prod(geometry.shape), geometry.views * geometry.bins)
-        # Methods that look far to each side get longer slabs, since they repeat the work on neighbours.
-        size = self.slab_size or max(1, SLAB_VALUES * min(1 + context // 2, 4) // largest)
-        for run in scan.placement.runs():
-            held, read_to = torch.empty(0, geometry.views, geometry.bins), run.start
-            for start in run[::size]:
-                stop = min(start + size, run.stop)
-                low, high = max(start - context, run.start), min(stop + context, run.stop)
-                if high > read_to:
-                    fresh = torch.tensor(np.ascontiguousarray(scan.stack[read_to:high]), dtype=torch.float32)
-                    if not fresh.isfinite().all():
-                        raise InputError(f"The sinogram holds NaN or infinity in slices {read_to} to {high - 1}.")
-                    held, read_to = torch.cat([held, fresh]), high
-                held = held[low - high :]
-                yield Slab(
-                    held.to(self.device),
-                    geometry,
-                    range(start - low, stop - low),
-                    self._photons,
-                    scan.mu_water,
-                    radius_mm,
-                )
+    @torch.no_grad()
+    def _piece(self, referee: Referee, part: Part) -> Piece:
+        slab, mu_water = replace(part.slab, sinogram=part.slab.sinogram.to(self.device)), self.scan.mu_water
+        attenuation, error = referee.reconstruct(slab, part.kept)
+        sides = zip(attenuation.shape[1:], self.shape[1:], strict=True)
+        middle = ..., *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
+        values = attenuation[middle].cpu().numpy() * part.covered[middle]
+        deviation = None if error is None else error[middle].cpu().numpy() * (1000 / mu_water if mu_water else 1)
+        return Piece(to_hu(values, mu_water) if mu_water else values, deviation)

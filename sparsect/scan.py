@@ -5,18 +5,34 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .checks import positive
 from .errors import InputError
-from .geometry import Geometry
+from .geometry import ConeBeam, Geometry
 from .geometry.views import spread_views
-from .stack import LazyStack, Slices, Stack
+from .stack import ALL, LazyStack, Slices, Stack, Views, read_part
 from .volume import Placement
+
+
+def kept_views(geometry: Geometry, count: int) -> NDArray[np.intp]:
+    """The indices of `count` evenly spread views. Those of a helix are spread along its whole path."""
+    if not isinstance(geometry, ConeBeam) or not (helix := geometry.helix):
+        return spread_views(geometry.angles_deg, count)
+    kept = helix.order[spread_views(helix.angles_deg, count)]
+    if not geometry.take(kept).helix:
+        raise InputError(
+            f"{count} views are too few for a helix of {helix.turns:.1f} turns; they count over all turns."
+        )
+    return kept
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Sinograms (slices, views, bins). Without a `placement`, slices lie one pixel apart."""
+    """Sinograms (slices, views, bins), or for a cone beam (detector rows, views, bins).
+
+    `placement` is that of the result's slices. Without one they lie a pixel apart, or a cone beam's `slice_mm`.
+    """
 
     stack: Stack
     geometry: Geometry
@@ -28,29 +44,58 @@ class Scan:
     study: dict[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
+        if len(self.geometry.shape) > 2:
+            raise InputError("A Scan holds parallel or fan beams; reconstruct a cone beam with sparsect.fbp.")
         if not isinstance(self.stack, LazyStack):
             values = np.asarray(self.stack, np.float32)
             object.__setattr__(self, "stack", values[None] if values.ndim == 2 else values)
         expected = self.geometry.data_shape
-        if self.stack.shape[1:] != expected:
-            raise InputError(f"The geometry needs sinograms of (views, bins) = {expected}, not {self.stack.shape}.")
+        if self.stack.shape[0 if self.is_cone_beam else 1 :] != expected:
+            axes = "(detector rows, views, bins)" if self.is_cone_beam else "(views, bins)"
+            raise InputError(f"The geometry needs sinograms of {axes} = {expected}, not {self.stack.shape}.")
         if self.placement is None:
-            object.__setattr__(self, "placement", Placement.regular(len(self.stack), self.geometry.spacing_mm[0]))
+            object.__setattr__(self, "placement", Placement.regular(self.shape[0], self.geometry.spacing_mm[0]))
+        if self.is_cone_beam and (placed := len(self.placement.centres_mm)) != self.shape[0]:
+            raise InputError(f"The geometry has {self.shape[0]} slices, but the placement {placed}.")
         for name in "photons", "mu_water":
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, positive(name, getattr(self, name)))
         if self.mu_water and not self.calibrated:
             raise InputError("mu_water is per mm, so HU also need the bin size: give bin_mm (--bin-mm).")
 
+    @property
+    def is_cone_beam(self) -> bool:
+        return isinstance(self.geometry, ConeBeam)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the result: (slices, rows, columns)."""
+        return self.geometry.shape if self.is_cone_beam else (len(self.stack), *self.geometry.shape)
+
+    @property
+    def spacing_mm(self) -> tuple[float, float]:
+        """Of the result's rows and columns."""
+        height, width = self.geometry.spacing_mm[-2:]
+        return height, width
+
+    def read(self, rows: slice, views: Views = ALL) -> Slices:
+        """These consecutive rows and these views of the stack. Little else is in memory meanwhile."""
+        start, stop, _ = rows.indices(len(self.stack))
+        return read_part(self.stack, start, stop, views)
+
     @cached_property
     def sinogram(self) -> Slices:
-        """All slices, in memory."""
+        """The whole stack, in memory."""
         return self.stack[:]
 
     @cached_property
     def samples(self) -> Slices:
-        """The first, middle and last slice, from which whatever must hold for the whole scan is decided."""
-        numbers = sorted({0, len(self.stack) // 2, len(self.stack) - 1})
+        """Three sinograms, from which whatever must hold for the whole scan is decided.
+
+        They are the first, middle and last slice. A cone's outer rows often see only air, so it gives its quartiles.
+        """
+        rows = len(self.stack)
+        numbers = sorted({rows // 4, rows // 2, 3 * rows // 4} if self.is_cone_beam else {0, rows // 2, rows - 1})
         return np.concatenate([self.stack[number : number + 1] for number in numbers], dtype=np.float32)
 
     @property
@@ -60,6 +105,6 @@ class Scan:
 
     def with_views(self, count: int) -> Self:
         """Keep `count` evenly spread views."""
-        kept = spread_views(self.geometry.angles_deg, count)
-        stack = LazyStack((len(self.stack), count, self.geometry.bins), lambda a, b: self.stack[a:b][:, kept])
+        kept, shape = kept_views(self.geometry, count), (len(self.stack), count, self.geometry.bins)
+        stack = LazyStack.by_views(shape, lambda start, stop, views: read_part(self.stack, start, stop, kept[views]))
         return replace(self, stack=stack, geometry=self.geometry.take(kept))

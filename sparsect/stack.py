@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,24 @@ MAX_SLICES = 32_767  # the most that NIfTI can hold
 SLAB_VALUES = 2**22
 
 Slices = NDArray[np.float32]
+Views = slice | NDArray[np.intp]
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
 class LazyStack:
-    """Stands in for a (slices, height, width) array, of which only `stack[start:stop]` is ever in memory."""
+    """Stands in for a (slices, height, width) array, of which only `stack[start:stop]` is ever in memory.
+
+    Sinograms that can give some of their views without reading the others have `read_views(start, stop, views)`.
+    """
 
     shape: tuple[int, ...]
     read: Callable[[int, int], Slices]
+    read_views: Callable[[int, int, Views], Slices] | None = None
+
+    @classmethod
+    def by_views(cls, shape: tuple[int, ...], read_views: Callable[[int, int, Views], Slices]) -> Self:
+        return cls(shape, lambda start, stop: read_views(start, stop, ALL), read_views)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -33,10 +43,30 @@ class LazyStack:
 Stack = LazyStack | NDArray[Any]
 
 
+def slab_ranges(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    step = max(1, SLAB_VALUES // (shape[1] * shape[2]))
+    return ((low, min(low + step, stop)) for low in range(start, stop, step))
+
+
 def slabs(stack: Stack) -> Iterator[Slices]:
-    step = max(1, SLAB_VALUES // (stack.shape[1] * stack.shape[2]))
-    for start in range(0, len(stack), step):
-        yield stack[start : start + step]
+    return (stack[low:high] for low, high in slab_ranges(stack.shape, 0, len(stack)))
+
+
+def empty_part(shape: tuple[int, ...], start: int, stop: int, views: Views) -> Slices:
+    """Room for these rows and views of sinograms that have `shape`."""
+    return np.empty((max(stop - start, 0), len(np.arange(shape[1])[views]), shape[2]), np.float32)
+
+
+def read_part(stack: Stack, start: int, stop: int, views: Views = ALL) -> Slices:
+    """`stack[start:stop, views]`, with no more than a slab in memory beside it."""
+    if not isinstance(stack, LazyStack):
+        return stack[start:stop, views].astype(np.float32, copy=False)
+    if stack.read_views:
+        return stack.read_views(start, stop, views)
+    part = empty_part(stack.shape, start, stop, views)
+    for low, high in slab_ranges(stack.shape, start, stop):
+        part[low - start : high - start] = stack[low:high][:, views]
+    return part
 
 
 def check_size(name: object, shape: tuple[int, ...], max_side: int) -> None:

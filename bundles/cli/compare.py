@@ -76,7 +76,7 @@ def compare(
         sources += [*case.scan.placement.sources, *(path for one in volumes.values() for path in one.placement.sources)]
     for name in FILES:
         check_target(output / name, overwrite, inputs=sources)
-    with progress_bar("Comparing", len(labels) * sum(len(case.scan.stack) for case in cases)) as advance:
+    with progress_bar("Comparing", len(labels) * sum(case.scan.shape[0] for case in cases)) as advance:
         for case, field in zip(cases, entrants, strict=True):
             run_case(case, field, benchmark, advance)
     setup = f"Scans of images were simulated under {protocol}" + f" with {views} views" * bool(views)

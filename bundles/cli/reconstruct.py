@@ -65,7 +65,7 @@ def reconstruct(
         slab_size=slab_size,
     )
     measured = job.scan
-    with progress_bar("Reconstructing", len(measured.stack)) as advance:
+    with progress_bar("Reconstructing", job.shape[0]) as advance:
         reconstruct_to(output, job, uncertainty, advance, overwrite=overwrite, patient_from=patient_from, series=series)
     unit = measured.unit if measured.mu_water else f"{measured.unit}, not HU, since the scan has no mu_water"
     say(f"Wrote {output}: {job.method.name} from {measured.geometry.views} views, in {unit}.")

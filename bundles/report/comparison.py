@@ -60,7 +60,7 @@ def open_case(
 
 def choose_shown(cases: list[Case]) -> None:
     for case in cases:
-        spread = np.linspace(0, len(case.scan.stack) - 1, max(3, SHOWN_SLICES // len(cases)))
+        spread = np.linspace(0, case.scan.shape[0] - 1, max(3, SHOWN_SLICES // len(cases)))
         case.shown = sorted(set(spread.round().astype(int).tolist()))
 
 
@@ -122,7 +122,7 @@ def _record(
 
 def open_result(case: Case, path: Path) -> Volume:
     """Another tool's reconstruction of `case`, which must be on the same grid."""
-    volume, expected = sparsect.read_volume(path), (len(case.scan.stack), *case.scan.geometry.shape)
+    volume, expected = sparsect.read_volume(path), case.scan.shape
     if volume.shape != expected or case.scan.unit != "HU":
         raise InputError(f"{path} has shape {volume.shape}, while {case.name} needs {expected} in {case.scan.unit}.")
     # A tool that records no positions leaves the axes as they are; one that does may have turned them.

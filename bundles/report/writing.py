@@ -55,7 +55,7 @@ def _gallery(case: Case) -> dict[str, Any]:
         }
         for label, images in case.pictures.items()
     ]
-    height, width = np.multiply(case.scan.geometry.shape, case.scan.geometry.spacing_mm)
+    height, width = np.multiply(case.scan.shape[1:], case.scan.spacing_mm)
     return {
         "name": case.name,
         "numbers": case.shown,
@@ -68,7 +68,7 @@ def _gallery(case: Case) -> dict[str, Any]:
 def summary(cases: list[Case]) -> list[dict[str, Any]]:
     """A row per case and method: each metric's mean, and its standard deviation over slices."""
     return [
-        {"case": case.name, "method": label, "slices": len(case.scan.stack), "views": case.scan.geometry.views}
+        {"case": case.name, "method": label, "slices": case.scan.shape[0], "views": case.scan.geometry.views}
         | {
             f"{metric}{suffix}": float(reduce(values))
             for metric, values in scores.items()
