@@ -81,8 +81,8 @@ def _detail(image: Tensor) -> Tensor:
     return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
 
 
-def _stopping_rule(expected_error: Tensor | float, fewest: int) -> StoppingRule:
-    return StoppingRule(TOLERANCE * expected_error, fewest, max(fewest, MOST_STEPS))
+def _stopping_rule(fewest: int) -> StoppingRule:
+    return StoppingRule(TOLERANCE, fewest, max(fewest, MOST_STEPS))
 
 
 class Cascade(Network):
@@ -94,7 +94,7 @@ class Cascade(Network):
     """
 
     name = "cascade"
-    estimates_error = fits_measurements = True
+    estimates_error = fits_measurements = takes_cone_beams = True
     fallback = Tv()
 
     def __init__(
@@ -121,7 +121,7 @@ class Cascade(Network):
         return self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
 
     def check(self, scan: Scan) -> None:
-        if min(scan.geometry.shape) < 2:
+        if min(scan.geometry.shape[-2:]) < 2:
             raise InputError("The cascade needs an image of at least 2 × 2 pixels.")
         if (views := len(distinct_angles(scan.geometry.angles_deg).angles_deg)) < FEWEST_VIEWS:
             raise InputError(
@@ -137,13 +137,14 @@ class Cascade(Network):
         for part in own.batches():
             prior = (estimate.spread[part] / typical[part]).add_(SPREAD_FLOOR).pow_(self.weight_power)
             prior.mul_(2 * strength * typical[part] ** 2)
-            rule = _stopping_rule(problem_mean(prior).sqrt(), self.correction_steps)
-            changes.append(own.part(part).correction(estimate.image[part], prior, rule))
+            changes.append(
+                own.part(part).correction(estimate.image[part], prior, _stopping_rule(self.correction_steps))
+            )
         return torch.cat(changes)
 
     def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
-        own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(PRIOR_VARIANCE**0.5, START_STEPS)
+        own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(START_STEPS)
         image = torch.cat([own.part(part).minimum_norm(PRIOR_VARIANCE, rule) for part in own.batches()])
         return Estimate(image, torch.full_like(image, data.streak_error), wanted.start)
 
@@ -153,10 +154,7 @@ class Cascade(Network):
         change = self._correction(data, estimate, typical) if stage else torch.zeros_like(estimate.image)
         corrected = estimate.image + change
         data = data.part(slice(estimate.first, estimate.first + len(corrected)))
-        noise = (
-            problem_mean(data.variance * data.sinogram.abs()) / (problem_mean(data.sinogram.abs()) + TINY) / data.width
-        )
-        neighbours = trusted_neighbours(data)
+        noise, neighbours = data.slice_noise / data.width, trusted_neighbours(*data.slice_views(corrected))
         for index in range(wanted.start - estimate.first, wanted.stop - estimate.first):
             below, above = neighbours[index] if self.use_neighbours else (index, index)
             image, unit = corrected[index], typical[index]
@@ -171,7 +169,7 @@ class Cascade(Network):
                 unit / 0.03,
                 (noise[index].sqrt() / unit + 0.01) * 3,
                 (problem_mean(change[index, None].detach().square()).sqrt() / unit + 0.02) * 5,
-                unit.new_tensor(data.directions / data.width * 10).clamp(max=20),
+                unit.new_tensor(data.sampling.directions / data.width * 10).clamp(max=20),
             ]
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
@@ -186,7 +184,9 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Denser scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.width / data.directions / 16) ** 0.4)))
+        return min(
+            self.stages, max(FEWEST_STAGES, round(self.stages * (data.width / data.sampling.directions / 16) ** 0.4))
+        )
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""

@@ -53,7 +53,7 @@ class Reconstruction:
         if self.slab_size is not None and self.slab_size < 1:
             raise InputError(f"A slab needs at least one slice, not {self.slab_size}.")
         if not self._wanted or self._wanted.step != 1:
-            count = len(self.scan.placement.centres_mm)
+            count = self.scan.shape[0]
             raise InputError(f"slices must be FIRST:END with at least one slice between them; the scan has {count}.")
         if isinstance(self.scan.geometry, ConeBeam) and not self.method.takes_cone_beams:
             raise InputError(f"{self.method.name} is for 2D scans. The methods cascade, tv and fbp take a cone beam.")
@@ -70,24 +70,18 @@ class Reconstruction:
             log.warning("%s", message)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of the result: (slices, rows, columns)."""
-        slices, *image = self.scan.shape
-        return len(range(slices)[self.slices]), *image
-
-    @property
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
         return self._referee.residual if self._referee else 0.0
 
     @property
     def _wanted(self) -> range:
-        return range(len(self.scan.placement.centres_mm))[self.slices]
+        return range(self.scan.shape[0])[self.slices]
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the result: (slices, rows, columns)."""
-        return len(self._wanted), *self.scan.geometry.shape[-2:]
+        return len(self._wanted), *self.scan.shape[1:]
 
     def volume(self, stack: Slices | None = None) -> Volume:
         """The result with these values. Without any it only describes the result, as writers need."""
@@ -122,7 +116,9 @@ class Reconstruction:
         slab, mu_water = replace(part.slab, sinogram=part.slab.sinogram.to(self.device)), self.scan.mu_water
         attenuation, error = referee.reconstruct(slab, part.kept)
         sides = zip(attenuation.shape[1:], self.shape[1:], strict=True)
-        middle = ..., *(slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
-        values = attenuation[middle].cpu().numpy() * part.covered[middle]
-        deviation = None if error is None else error[middle].cpu().numpy() * (1000 / mu_water if mu_water else 1)
+        rows, columns = (slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
+        values = attenuation[..., rows, columns].cpu().numpy() * part.covered[..., rows, columns]
+        deviation = (
+            None if error is None else error[..., rows, columns].cpu().numpy() * (1000 / mu_water if mu_water else 1)
+        )
         return Piece(to_hu(values, mu_water) if mu_water else values, deviation)

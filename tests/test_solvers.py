@@ -79,9 +79,13 @@ def test_preconditioners_are_symmetric_and_positive():
 @pytest.mark.parametrize("shape", [(2, 5, 7), (1, 3, 4, 5)])
 def test_divergence_is_the_gradients_negative_adjoint(shape):
     image, like = torch.rand(shape).double(), torch.zeros(len(shape) - 1, *shape).double()
-    gradient, field = add_gradient_(like.clone(), image, 1), add_gradient_(like, torch.rand(shape).double(), 1)
+    weights = [0.4, 2, 1][1 - len(shape) :]
+    gradient, field = (
+        add_gradient_(like.clone(), image, weights),
+        add_gradient_(like, torch.rand(shape).double(), weights),
+    )
     assert torch.allclose(gradient[-1, ..., :-1], image.diff())
-    assert (gradient * field).sum() == pytest.approx(-(image * add_divergence_(0 * image, field)).sum())
+    assert (gradient * field).sum() == pytest.approx(-(image * add_divergence_(0 * image, field, weights)).sum())
 
 
 @pytest.mark.parametrize("views", [4, 30])
@@ -100,7 +104,7 @@ def test_primal_dual_reaches_the_minimum_that_scipy_finds(views):
         return value.item(), torch.autograd.grad(value, pixels)[0].numpy()
 
     best = minimize(objective, truth.flatten().numpy(), jac=True, bounds=[(0, None)] * side**2)
-    iterates = primal_dual(problem.projector, data, problem.variance, 0 * truth, torch.ones(side, side).double(), 0.03)
+    iterates = primal_dual(problem.projector, data, problem.variance, 0 * truth, 1 + 0 * truth[0], problem.chords, 0.03)
     found = converge(iterates, StoppingRule(1e-4, interval=5))
     assert objective(found.flatten().numpy())[0] < 1.002 * best.fun
 

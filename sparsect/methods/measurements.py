@@ -1,52 +1,64 @@
-"""A slab in the form that the solvers take, for any geometry and device."""
+"""A slab in the form that the solvers take, for any geometry and device.
+
+A 2D slab is a problem per slice, and a cone beam's block is one. Images are (slices, rows, columns) either way.
+"""
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from ..geometry import Geometry
-from ..geometry.coverage import field_mask, field_radius_mm
+from ..geometry import ConeBeam, Geometry
+from ..geometry.coverage import covered_slices, field_mask, field_radius_mm
+from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
 from ..operators import Projector, fbp
-from ..quality.noise import ray_variance
+from ..quality.noise import MODEL_ERROR, ray_variance
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
-from ..solvers.sums import TINY
+from ..solvers.sums import TINY, problem_mean
+from .material import main_attenuation
 from .method import Slab
 
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
 IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
-COARSE_SIDE = 64
 
 
 @dataclass(frozen=True)
 class Measurements:
     """A slab with its units taken out: a pixel is one long, and water attenuates by about one."""
 
-    sinogram: Tensor
+    sinogram: Tensor  # (problems, [detector rows,] views, bins)
     variance: Tensor
     projector: Projector
     covered: Tensor  # (rows, columns): one where the object may be, zero elsewhere
-    chords: Tensor  # (views, bins): each ray's length in there
+    chords: Tensor  # each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
 
-    @classmethod
-    def of(cls, slab: Slab) -> Self:
-        variance = ray_variance(slab.sinogram, slab.geometry, slab.photons)
-        sinogram, variance, geometry = merge_repeats(slab.sinogram, variance, slab.geometry)
+    @staticmethod
+    def of(slab: Slab) -> "Measurements":
+        sinogram, geometry = slab.sinogram, slab.geometry
+        variance = ray_variance(sinogram, geometry, slab.photons)
+        if cone := isinstance(geometry, ConeBeam):
+            # A row of air alone must not count as exact, since it shares its voxels with others.
+            sinogram, variance = sinogram[None], variance[None] + MODEL_ERROR**2 * sinogram.square().mean()
+        else:
+            sinogram, variance, geometry = merge_repeats(sinogram, variance, geometry)
         if slab.mu_water:
             water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water)
         else:
-            water = main_attenuation(fbp(sinogram, geometry, "hann"))
-        scale = water * math.sqrt(math.prod(geometry.spacing_mm))
+            water = main_attenuation(fbp(sinogram, geometry, "hann").flatten(0, -3))
+            water = water.amax(0, keepdim=True) if cone else water
+        scale = water * math.sqrt(math.prod(geometry.spacing_mm[-2:]))
         covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
         projector = Projector(geometry.in_pixels())
-        return cls(sinogram / scale, variance / scale**2, projector, covered, projector(covered), water)
+        parts = sinogram / scale, variance / scale**2, projector, covered, projector(covered.expand(geometry.shape))
+        return Block(*parts, water.expand(geometry.shape[0], 1, 1)) if cone else Measurements(*parts, water)
 
     def part(self, chosen: slice) -> Self:
         return replace(self, sinogram=self.sinogram[chosen], variance=self.variance[chosen], water=self.water[chosen])
@@ -61,44 +73,104 @@ class Measurements:
         return self.projector.geometry
 
     @property
-    def width(self) -> float:
-        """Of the part of the image that is in the field of view."""
-        return min(2 * field_radius_mm(self.geometry), max(self.geometry.shape))
+    def support(self) -> Tensor:
+        """`covered`, in the shape of one problem."""
+        return self.covered.expand(self.geometry.shape)
 
-    @property
-    def directions(self) -> float:
-        """How many views show something that no other does."""
-        return self.geometry.directions
+    @cached_property
+    def width(self) -> float:
+        """Of the part of a slice that is in the field of view."""
+        return min(2 * field_radius_mm(self.geometry), max(self.covered.shape))
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return slice_sampling(self.geometry)
 
     @property
     def streak_error(self) -> float:
         """The typical error that too few views leave in a plain reconstruction of a patient."""
-        return 0.018 * max(self.width / self.directions, 0.5) ** 0.7
+        return 0.018 * max(self.width / self.sampling.directions, 0.5) ** 0.7
+
+    @property
+    def dense(self) -> bool:
+        return self.sampling.directions >= DENSE * self.width
+
+    @cached_property
+    def slice_noise(self) -> Tensor:
+        """(slices, 1, 1): the typical variance of the rays through each slice's object."""
+        return problem_mean(self.variance * self.sinogram.abs()) / (problem_mean(self.sinogram.abs()) + TINY)
+
+    def slice_views(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """A sinogram of each slice per mm of water, and its mean variance. `image` is the current estimate."""
+        return self.sinogram * self.water, problem_mean(self.variance) * self.water.square()
 
     def fbp(self) -> Tensor:
-        """A smooth image for solvers to start from."""
+        """A smooth image of each problem, for solvers to start from."""
         return self.projector.fbp(self.sinogram, "hann").clamp_(min=0).mul_(self.covered)
 
     def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
         """The likeliest image, if all that is known is that each pixel has the variance `prior` about zero."""
-        priors = (prior * self.covered).expand(len(self.water), -1, -1)
-        return converge(in_data_domain(self.projector, self.sinogram, self.variance, priors, self.chords), rule)
+        empty = self.covered.new_zeros(len(self.water), *self.covered.shape)
+        return self._solve(self.sinogram, empty + prior, rule, dense=False)
 
     def correction(self, image: Tensor, prior: Tensor, rule: StoppingRule) -> Tensor:
         """The likeliest change to `image`, if `prior` is the variance of its error."""
-        problem = self.projector, self.sinogram - self.projector(image), self.variance, prior * self.covered
-        if self.directions < DENSE * self.width:
-            return converge(in_data_domain(*problem, self.chords), rule)
-        return converge(in_image_domain(*problem), replace(rule, tolerance=rule.tolerance * IMAGE_DOMAIN_STEP))
+        residual = self.sinogram - self.projector(image.reshape(-1, *self.geometry.shape))
+        return self._solve(residual, prior, rule, self.dense)
+
+    def _solve(self, residual: Tensor, prior: Tensor, rule: StoppingRule, dense: bool) -> Tensor:
+        """The rule's tolerance is in units of the error that `prior` expects."""
+        prior = prior.reshape(-1, *self.geometry.shape)
+        tolerance = rule.tolerance * (IMAGE_DOMAIN_STEP if dense else 1) * problem_mean(prior).sqrt()
+        problem = self.projector, residual, self.variance, prior * self.covered
+        iterates = in_image_domain(*problem) if dense else in_data_domain(*problem, self.chords)
+        return converge(iterates, replace(rule, tolerance=tolerance)).flatten(0, -3)
 
 
-def main_attenuation(images: Tensor) -> Tensor:
-    """The attenuation of each slice's main material, which stands in for water."""
-    levels = []
-    rows, columns = (min(COARSE_SIDE, side) for side in images.shape[1:])
-    for image in adaptive_avg_pool2d(images, (rows, columns)):
-        level = image.clamp(min=0).square().sum() / (image.clamp(min=0).sum() + TINY)
-        for _ in range(3):
-            level = image[image >= level / 2].median() if level > 0 else level
-        levels.append(level + 1e-4 * image.abs().max() + 1e-12)  # an empty slice has no main material
-    return torch.stack(levels)[:, None, None]
+class Block(Measurements):
+    """A cone beam's slices, which share their rays. Those at its ends are seen in only some of the views."""
+
+    COMPARED_VIEWS = 8
+
+    @property
+    def geometry(self) -> ConeBeam:
+        assert isinstance(self.projector.geometry, ConeBeam)
+        return self.projector.geometry
+
+    def part(self, chosen: slice) -> Self:
+        assert len(self.water[chosen]) == len(self.water), "a block is solved as a whole"
+        return self
+
+    def batches(self) -> list[slice]:
+        return [slice(None)]
+
+    @property
+    def dense(self) -> bool:
+        """The image domain needs every pixel seen from all sides."""
+        return False
+
+    @cached_property
+    def slice_noise(self) -> Tensor:
+        weights = self.sinogram.abs()
+        sums = (problem_mean(self.projector.adjoint(rays)[0]) for rays in (self.variance * weights, weights))
+        return next(sums) / (next(sums) + TINY) / self.sampling.rows
+
+    def slice_views(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        angles = [180 / self.COMPARED_VIEWS * number for number in range(self.COMPARED_VIEWS)]
+        return Projector(self.geometry.fan.with_angles(angles))(image.detach()), torch.zeros_like(self.water)
+
+    def fbp(self) -> Tensor:
+        """The object most likely goes on as it is where the scan ends."""
+        geometry = self.geometry
+        first, end = (torch.from_numpy(ends).to(self.covered.device) for ends in covered_slices(geometry))
+        slices = torch.arange(geometry.slices, device=first.device)[:, None, None]
+        return super().fbp().gather(1, slices.clamp(first, (end - 1).clamp(min=0))[None].long())
+
+    def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
+        """About the coarse image, which has no streaks. About zero, the partly seen slices would come out too faint."""
+        rows, columns = (
+            math.ceil(side * min(1, self.sampling.directions / self.width / 2)) for side in self.covered.shape
+        )
+        coarse = adaptive_avg_pool2d(self.fbp(), (rows, columns))
+        mean = interpolate(coarse, self.covered.shape, mode="bilinear")[0].mul_(self.covered)
+        return mean + self.correction(mean, torch.full_like(mean, prior), rule)

@@ -13,7 +13,10 @@ from ..scan import Scan
 
 @dataclass(frozen=True)
 class Slab:
-    """Consecutive slices of a scan. Those outside `wanted` are there only as neighbours."""
+    """Consecutive slices of a scan. Those outside `wanted` are there only as neighbours.
+
+    For a cone beam, `sinogram` holds the detector rows and views that meet the slices of `geometry`.
+    """
 
     sinogram: Tensor
     geometry: Geometry
@@ -36,6 +39,7 @@ class Method:
     name = "custom"
     context = 0  # neighbouring slices needed on each side
     estimates_error = False
+    takes_cone_beams = False  # if so, a cone beam's slab is a block whose slices are all wanted
     fits_measurements = False  # if so, it gets a grid that holds the whole object
     streaks = 0.2  # if not, how much of FBP's streaks it leaves, which count towards the expected residual
     fallback: "Method | None" = None  # takes over the slices where this one misses the measurements by far more
@@ -50,7 +54,7 @@ class Method:
 
 class Fbp(Method):
     name = "fbp"
-    streaks = 1.0
+    streaks, takes_cone_beams = 1.0, True
 
     def __init__(self, filter: str = "ramp") -> None:
         self.filter = filter

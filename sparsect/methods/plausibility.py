@@ -1,14 +1,15 @@
 """Whether what a scan says about itself fits its measurements."""
 
+import math
+
 import torch
 
 from ..errors import InputError
 from ..geometry.angles import angular_coverage
-from ..operators import fbp
 from ..quality.noise import contradicting_photons
 from ..scan import Scan
 from ..volume import to_hu
-from .measurements import main_attenuation
+from .material import scan_attenuation
 from .method import Method
 
 FULL_ENOUGH_DEG = 170
@@ -41,9 +42,9 @@ def _check_water(scan: Scan, mu_water: float, method: Method) -> list[str]:
     # Only methods that fit the measurements read the samples anyway. Others stream a compressed file in one pass.
     if (usual and not method.fits_measurements) or not scan.samples.any():
         return []
-    main = float(main_attenuation(fbp(torch.tensor(scan.samples), scan.geometry, "hann")).max())
+    main = scan_attenuation(scan)
     low, high = USUAL_MATERIAL if usual else CREDIBLE_MATERIAL
-    if low <= main / mu_water <= high or main != main:
+    if low <= main / mu_water <= high or math.isnan(main):
         return []
     finding = (
         f"With mu_water {mu_water:g}, the scan's main material ({main:.2g} per mm) is {to_hu(main, mu_water):.0f} HU."

@@ -1,12 +1,13 @@
 """Holds each image against its measurements, and replaces it where a classical method does far better."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..geometry import Geometry
+from ..geometry import ConeBeam
 from ..quality.misfit import Fit, Misfit
 from .method import Images, Method, Slab
 
@@ -17,28 +18,33 @@ FAR_BETTER = 1.5  # the ratio of two methods' residuals
 class Referee:
     """Runs `method` on one slab after another, and keeps count for `residual` and `warnings`."""
 
-    def __init__(self, method: Method, geometry: Geometry, fall_back: bool) -> None:
+    def __init__(self, method: Method, fall_back: bool) -> None:
         self.method, self.fallback = method, method.fallback if fall_back else None
-        self.misfit = Misfit(geometry, 0 if method.fits_measurements else method.streaks)
         self.fits: list[Fit] = []
         self.replaced = 0
 
-    def reconstruct(self, slab: Slab) -> Images:
-        images, measured = self.method.reconstruct(slab), slab.sinogram[slab.wanted.start : slab.wanted.stop]
-        fits = self.misfit(images.attenuation, measured)
+    def reconstruct(self, slab: Slab, kept: slice) -> Images:
+        """The `kept` ones of the wanted slices."""
+        method, geometry = self.method, slab.geometry
+        misfit = Misfit(geometry, method.fits_measurements, method.streaks)
+        # As problems: the slices of a 2D scan, or a cone beam's one block.
+        images = _each(method.reconstruct(slab), lambda values: values.reshape(-1, *geometry.shape))
+        cone = isinstance(geometry, ConeBeam)
+        measured = slab.sinogram[None] if cone else slab.sinogram[slab.wanted.start : slab.wanted.stop]
+        fits, copies = misfit(images.attenuation, measured), len(slab.wanted[kept]) if cone else 1
         doubtful = [number for number, fit in enumerate(fits) if not fit.excess <= FAR_MORE]
         if doubtful and self.fallback:
-            chosen = replace(slab, sinogram=measured[doubtful], wanted=range(len(doubtful)))
-            others = self.fallback.reconstruct(chosen).attenuation
-            for number, other, fit in zip(doubtful, others, self.misfit(others, chosen.sinogram), strict=True):
+            chosen = slab if cone else replace(slab, sinogram=measured[doubtful], wanted=range(len(doubtful)))
+            others = self.fallback.reconstruct(chosen).attenuation.reshape(-1, *geometry.shape)
+            for number, other, fit in zip(doubtful, others, misfit(others, measured[doubtful]), strict=True):
                 if not fits[number].missed <= FAR_BETTER**2 * fit.missed:
                     _replace(images, number, other)
                     fits[number] = fit
-                    self.replaced += 1
-        if not torch.tensor([fit.missed for fit in fits]).isfinite().all():
-            raise InputError(f"{self.method.name} gave values that are not finite; check the scan and the weights.")
-        self.fits += fits
-        return images
+                    self.replaced += copies
+        if not all(math.isfinite(fit.missed) for fit in fits):
+            raise InputError(f"{method.name} gave values that are not finite; check the scan and the weights.")
+        self.fits += fits * copies
+        return _each(images, lambda values: values.flatten(0, -3)[kept])
 
     @property
     def residual(self) -> float:
@@ -60,6 +66,10 @@ class Referee:
                 "motion, metal, beam hardening, or an object that is wider than the detector or the image."
             )
         return messages
+
+
+def _each(images: Images, change: Callable[[Tensor], Tensor]) -> Images:
+    return Images(change(images.attenuation), None if images.error is None else change(images.error))
 
 
 def _replace(images: Images, number: int, other: Tensor) -> None:

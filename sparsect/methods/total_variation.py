@@ -18,10 +18,15 @@ from .method import Images, Method, Slab
 CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # in units of water: half an HU
 
 
+def _row_noise(data: Measurements) -> Tensor:
+    """The mean variance in each detector row, as if one row crossed each slice."""
+    return problem_mean(data.variance.flatten(0, -3)).reshape(*data.variance.shape[:-2], 1, 1) / data.sampling.rows
+
+
 class _Iterative(Method):
     """Each slice iterates until it has converged, unless a count of `iterations` is given."""
 
-    fits_measurements = True
+    fits_measurements = takes_cone_beams = True
 
     def __init__(self, weight: float = 1.0, iterations: int | None = None) -> None:
         self.weight, self.iterations = positive("weight", weight), iterations
@@ -29,9 +34,8 @@ class _Iterative(Method):
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
         rule = StoppingRule.after(self.iterations) if self.iterations else CONVERGED
-        return Images(
-            torch.cat([converge(self.iterates(data.part(part)), rule) for part in data.batches()]) * data.water
-        )
+        images = [converge(self.iterates(data.part(part)), rule).flatten(0, -3) for part in data.batches()]
+        return Images(torch.cat(images) * data.water)
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         raise NotImplementedError
@@ -47,9 +51,11 @@ class Tv(_Iterative):
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         # Fitted on validation patients. Scaling Σ is the same as scaling λ, and keeps the steps alike for all slices.
-        strength = 0.66 * math.sqrt(data.directions) * problem_mean(data.variance).clamp(min=0.05) ** -0.28
+        strength = 0.66 * math.sqrt(data.sampling.directions) * _row_noise(data).clamp(min=0.05) ** -0.28
         variance = data.variance * (self.weight * strength)
-        return primal_dual(data.projector, data.sinogram, variance, data.fbp(), data.covered, data.streak_error / 2)
+        return primal_dual(
+            data.projector, data.sinogram, variance, data.fbp(), data.support, data.chords, data.streak_error / 2
+        )
 
 
 class SartTv(_Iterative):
@@ -66,8 +72,8 @@ class SartTv(_Iterative):
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         # Fitted on validation patients: one term for the streaks, and one for the noise.
-        noise = min(1, 0.088 * data.width / data.directions) * problem_mean(data.variance) / data.width**2
+        noise = min(1, 0.088 * data.width / data.sampling.directions) * problem_mean(_row_noise(data)) / data.width**2
         strength = self.weight * (0.25 * data.streak_error**2 + 31 * noise**0.7)
         start = data.fbp()
-        denoise = TvDenoiser(start, strength, data.covered, steps=8)
-        return sart(data.projector, data.sinogram, start, data.covered, self.subsets, denoise)
+        denoise = TvDenoiser(start, data.geometry.spacing_mm, strength, data.covered, steps=8)
+        return sart(data.projector, data.sinogram, start, data.support, self.subsets, denoise)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from ..geometry import Geometry
+from ..geometry import ConeBeam, Geometry
 from ..geometry.coverage import field_radius_mm
 from ..operators import project
 from ..scan import Scan
@@ -37,14 +37,15 @@ def _is_truncated(samples: list[torch.Tensor], geometry: Geometry) -> bool:
 
 def working_grid(scan: Scan) -> tuple[Geometry, float]:
     """The scan's geometry, with pixels added if the object needs them, and the radius that the object may fill."""
-    geometry, radius = scan.geometry, field_radius_mm(scan.geometry)
+    geometry = scan.geometry.fan if isinstance(scan.geometry, ConeBeam) else scan.geometry
+    radius = field_radius_mm(scan.geometry)
     samples = [torch.tensor(views) for views in scan.samples]
     if _is_truncated(samples, geometry):
         radius *= TRUNCATED_REACH
     elif not _meets_object(samples, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
-        return geometry, radius
+        return scan.geometry, radius
     # The grid's corners have to stay clear of a fan's source.
     half_side = min(radius, 0.68 * geometry.source_radius_mm)
     sides = zip(geometry.shape, geometry.spacing_mm, strict=True)
     shape = tuple(side + 2 * max(0, math.floor(half_side / mm - side / 2)) for side, mm in sides)
-    return replace(geometry, image_size=shape), radius
+    return replace(scan.geometry, image_size=shape), radius

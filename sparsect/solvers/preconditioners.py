@@ -12,6 +12,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from ..geometry.sampling import slice_sampling
 from ..operators import Projector
 from .sums import TINY, problem_mean
 
@@ -50,22 +51,23 @@ def _pixel_blur(frequency: Tensor) -> Tensor:
 def data_preconditioner(projector: Projector, prior: Tensor, variance: Tensor, chords: Tensor) -> Operator:
     """About (A W Aᵀ + Σ)⁻¹, with W = `prior`. `chords` is each ray's length inside the pixels that may change."""
     geometry, width = projector.geometry, float(chords.max()) + TINY
-    signal = projector(prior) / max(1, geometry.axis_bin_mm)
+    views, _, rows = slice_sampling(geometry)
+    signal = projector(prior) * (rows / max(1, geometry.axis_bin_mm))
     signal = signal + GRAZING * problem_mean(signal)
     length = 2 * next_fast_len(math.ceil(PADDING * geometry.bins / 2) + 1, real=True)
     frequency = torch.fft.rfftfreq(length, geometry.axis_bin_mm, device=prior.device).clamp_(min=0.2 / width)
     # Views overlap, and so add up, where the frequency is low.
-    overlap = (geometry.views / (math.pi * width * frequency)).square_().add_(1).sqrt_().clamp_(max=geometry.views)
+    overlap = (views / (math.pi * width * frequency)).square_().add_(1).sqrt_().clamp_(max=views)
     total = signal + variance + TINY
     # How much of a ray's diagonal grows with the overlap. Short rays overlap as much as long ones.
     growing = (signal / total * width / (chords + GRAZING * chords.mean() + TINY)).clamp_(max=1 / SHORTEST_CHORD)
-    span = math.log1p(geometry.views / SHORTEST_CHORD)
+    span = math.log1p(views / SHORTEST_CHORD)
     count = 1 + math.ceil(span / math.log(FILTER_SPACING))
-    levels = [math.expm1(span * number / (count - 1)) / geometry.views for number in range(count)]
+    levels = [math.expm1(span * number / (count - 1)) / views for number in range(count)]
     blur = _pixel_blur(frequency)
     responses = [((1 + level * (overlap - 1)) * (1 + min(level, 1) * (blur - 1))).rsqrt_() for level in levels]
     scale = total.rsqrt_()
-    shares = _shares(growing.mul_(geometry.views).log1p_().div_(span), count)
+    shares = _shares(growing.mul_(views).log1p_().div_(span), count)
     return _blend([share.mul_(scale) for share in shares], responses, (length,))
 
 

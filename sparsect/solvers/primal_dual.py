@@ -17,14 +17,14 @@ DENOISING_STEPS = 6
 
 
 def primal_dual(
-    projector: Projector, data: Tensor, variance: Tensor, start: Tensor, support: Tensor, step: float
+    projector: Projector, data: Tensor, variance: Tensor, start: Tensor, support: Tensor, chords: Tensor, step: float
 ) -> Iterator[Tensor]:
     """Iterates towards the minimum of ½ ‖A x − `data`‖² / `variance` + TV(x), over x ≥ 0 inside `support`.
 
-    It is quickest where the primal `step` is about as large as the error of `start`.
+    `chords` is the projection of `support`. It is quickest with a primal `step` as large as the error of `start`.
     """
-    precondition = data_preconditioner(projector, step * support[None], variance, projector(support))
-    denoise = TvDenoiser(start, start.new_tensor(step), support, DENOISING_STEPS)
+    precondition = data_preconditioner(projector, step * support[None], variance, chords)
+    denoise = TvDenoiser(start, projector.geometry.spacing_mm, start.new_tensor(step), support, DENOISING_STEPS)
     pixels_per_ray = math.prod(start.shape) / math.prod(data.shape)
     image, dual, pull = start, torch.zeros_like(data), torch.zeros_like(start)
     dual_step = start.new_tensor(FIRST_DUAL_STEP)

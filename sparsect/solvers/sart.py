@@ -25,7 +25,7 @@ def sart(
         part = projector.take(slice(first, None, subsets))
         chords = part(support)
         hits = part.adjoint(torch.ones_like(chords))
-        parts.append((part, data[:, first::subsets], 1 / chords.clamp(min=1), support / hits.clamp(min=0.1)))
+        parts.append((part, data[..., first::subsets, :], 1 / chords.clamp(min=1), support / hits.clamp(min=0.1)))
     image, fitted = start, start.clone()
     for sweep in count():
         yield image
