@@ -100,9 +100,8 @@ class Feldkamp(ConeFbp):
         if not end:
             return 0, 0
         radius_mm = min(field_radius_mm(geometry), geometry.corner_mm, WIDEST_FIELD * geometry.source_origin_mm)
-        low, high = geometry.rows_meeting(
-            *(np.array([first, end]) - geometry.slices / 2) * geometry.slice_mm, radius_mm
-        )
+        low_mm, high_mm = (np.array([first, end]) - geometry.slices / 2) * geometry.slice_mm
+        low, high = geometry.rows_meeting(low_mm, high_mm, radius_mm)
         return max(-low, 0), max(high - geometry.detector_rows, 0)
 
     def _filter(self, data: Tensor, chosen: slice, window: str) -> Tensor:

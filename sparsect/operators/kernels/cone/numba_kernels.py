@@ -33,7 +33,7 @@ class _Blend(NamedTuple):
     values: Any
     at: int
     beside: int
-    count: int
+    length: int
     weight: float
     weight_beside: float
 
@@ -43,7 +43,7 @@ class _Samples(NamedTuple):
 
     values: Any
     at: int
-    count: int
+    length: int
     first: float
     step: float
 
@@ -86,7 +86,7 @@ def _interpolate_lanes(blend: _Blend, samples: _Samples, begin: int, end: int, w
 def _interpolate(blend: _Blend, samples: _Samples) -> None:
     """Add the blend to the samples, linear between its values. The samples' column may overrun into its padding."""
     inverse = 1 / samples.step
-    begin, end = _span((-1 - samples.first) * inverse, (blend.count - samples.first) * inverse, samples.count)
+    begin, end = _span((-1 - samples.first) * inverse, (blend.length - samples.first) * inverse, samples.length)
     if begin >= end:
         return
     if samples.step * (LANES - 1) < LANES - 2.01:
@@ -128,7 +128,7 @@ def _distribute_lanes(blend: _Blend, samples: _Samples, begin: int, end: int, ta
 def _distribute(blend: _Blend, samples: _Samples) -> None:
     """The adjoint of `_interpolate`. Each value of the blend gathers the samples that lie within one of it."""
     step = samples.step
-    begin, end = _span(samples.first - 1, samples.first + (samples.count - 1) * step + 1, blend.count)
+    begin, end = _span(samples.first - 1, samples.first + (samples.length - 1) * step + 1, blend.length)
     if begin >= end:
         return
     if step >= 1:
@@ -139,7 +139,7 @@ def _distribute(blend: _Blend, samples: _Samples) -> None:
         _distribute_lanes(blend, samples, begin, end, 4, 2)
     else:
         for n in range(begin, end):
-            low, high = _span((n - 1 - samples.first) / step, (n + 1 - samples.first) / step, samples.count)
+            low, high = _span((n - 1 - samples.first) / step, (n + 1 - samples.first) / step, samples.length)
             total = 0.0
             for m in range(low, high):
                 total += samples.values[samples.at + m] * (1 - abs(samples.first + m * step - n))

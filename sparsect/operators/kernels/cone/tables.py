@@ -56,7 +56,8 @@ def frame_of(geometry: ConeBeam) -> Frame:
     _, height, width = (mm / geometry.axis_bin_mm for mm in geometry.spacing_mm)
     detector = geometry.centre_row, geometry.centre_bin, geometry.source_origin_mm / geometry.axis_bin_mm
     zoom = geometry.slice_mm / geometry.axis_row_mm
-    return Frame(*geometry.shape, geometry.detector_rows, geometry.bins, height, width, *detector, zoom)
+    slices, rows, columns = geometry.shape
+    return Frame(slices, rows, columns, geometry.detector_rows, geometry.bins, height, width, *detector, zoom)
 
 
 def subdivided(frame: Frame, slices: int = 1, rows: int = 1, bins: int = 1) -> Frame:

@@ -85,7 +85,8 @@ class RayTables:
         height, width = geometry.spacing_mm
         source = geometry.source_radius_mm if math.isfinite(geometry.source_radius_mm) else 0.0
         radius = self.fbp_radius_mm or 2 * geometry.corner_mm
-        return Frame(*geometry.shape, height / unit, width / unit, geometry.centre_bin, source / unit, radius / unit)
+        rows, columns = geometry.shape
+        return Frame(rows, columns, height / unit, width / unit, geometry.centre_bin, source / unit, radius / unit)
 
     @cached_property
     def directions(self) -> NDArray[np.float32]:
