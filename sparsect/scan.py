@@ -44,8 +44,6 @@ class Scan:
     study: dict[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        if len(self.geometry.shape) > 2:
-            raise InputError("A Scan holds parallel or fan beams; reconstruct a cone beam with sparsect.fbp.")
         if not isinstance(self.stack, LazyStack):
             values = np.asarray(self.stack, np.float32)
             object.__setattr__(self, "stack", values[None] if values.ndim == 2 else values)
