@@ -169,7 +169,7 @@ class Cascade(Network):
                 unit / 0.03,
                 (noise[index].sqrt() / unit + 0.01) * 3,
                 (problem_mean(change[index, None].detach().square()).sqrt() / unit + 0.02) * 5,
-                unit.new_tensor(data.sampling.directions / data.width * 10).clamp(max=20),
+                unit.new_tensor(10 / data.sparsity).clamp(max=20),
             ]
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
             condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
@@ -184,9 +184,7 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Denser scans settle sooner, and their corrections cost more."""
-        return min(
-            self.stages, max(FEWEST_STAGES, round(self.stages * (data.width / data.sampling.directions / 16) ** 0.4))
-        )
+        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.sparsity / 16) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""

@@ -50,7 +50,7 @@ def test_more_noisy_views_help_and_beat_any_blurred_fbp(name, source_ratio):
 
 def test_the_two_domains_give_the_same_image(cascade, monkeypatch):
     scan, errors = scan_of(Protocol(112, 180 / 112, 2e4), HU[:1]), []
-    for dense in 0, np.inf:
+    for dense in 1e-9, 1e9:
         monkeypatch.setattr(measurements, "DENSE", dense)
         errors.append(rmse(reconstruct(scan, cascade).hu, HU[:1]))
     assert errors[0] != errors[1] and errors[0] == pytest.approx(errors[1], rel=0.03)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ..geometry import ConeBeam, Geometry
+from ..geometry.angles import angular_coverage
 from ..geometry.coverage import covered_slices, field_mask, field_radius_mm
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
@@ -86,14 +87,21 @@ class Measurements:
     def sampling(self) -> Sampling:
         return slice_sampling(self.geometry)
 
+    @cached_property
+    def sparsity(self) -> float:
+        """Pixels of width per direction. Gaps count by their squares, so a missing wedge makes any scan sparse."""
+        half_turn = angular_coverage(self.geometry.angles_deg, 180)
+        wedge = 0 if half_turn.complete else 1 - half_turn.shares.sum() / 180
+        return self.width * ((1 - wedge) ** 2 / self.sampling.directions + wedge**2)
+
     @property
     def streak_error(self) -> float:
         """The typical error that too few views leave in a plain reconstruction of a patient."""
-        return 0.018 * max(self.width / self.sampling.directions, 0.5) ** 0.7
+        return 0.018 * max(self.sparsity, 0.5) ** 0.7
 
     @property
     def dense(self) -> bool:
-        return self.sampling.directions >= DENSE * self.width
+        return self.sparsity <= 1 / DENSE
 
     @cached_property
     def slice_noise(self) -> Tensor:
@@ -168,9 +176,7 @@ class Block(Measurements):
 
     def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
         """About the coarse image, which has no streaks. About zero, the partly seen slices would come out too faint."""
-        rows, columns = (
-            math.ceil(side * min(1, self.sampling.directions / self.width / 2)) for side in self.covered.shape
-        )
+        rows, columns = (math.ceil(side * min(1, 0.5 / self.sparsity)) for side in self.covered.shape)
         coarse = adaptive_avg_pool2d(self.fbp(), (rows, columns))
         mean = interpolate(coarse, self.covered.shape, mode="bilinear")[0].mul_(self.covered)
         return mean + self.correction(mean, torch.full_like(mean, prior), rule)
