@@ -15,7 +15,7 @@ from sparsect.errors import unknown_name
 from sparsect.files.atomic import check_target
 from sparsect.files.faults import existing
 from sparsect.files.images import read_volume, write_volume
-from sparsect.files.nifti import fits_nifti, is_nifti
+from sparsect.files.nifti import is_nifti
 from sparsect.files.scans import is_scan
 from sparsect.simulation import get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
@@ -143,7 +143,7 @@ class InferenceEvaluator(Evaluator):
 
     def _iteration(self, engine: Any, batchdata: Input) -> dict[str, Any]:  # type: ignore[override]
         scan = self._prepared(batchdata)
-        suffix = SUFFIXES[self.output_format or ("nii.gz" if fits_nifti(scan.placement) else "dicom")]
+        suffix = SUFFIXES[self.output_format or ("nii.gz" if scan.placement.is_even else "dicom")]
         output = self.folder / f"{batchdata.name}_{self.network.name}{suffix}"
         with unlogged_warnings():
             job = self.inferer(scan, self.network)

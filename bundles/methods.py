@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -28,8 +29,8 @@ BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
 DEFAULT_METHOD = "cascade"
 DEFAULT_PROTOCOLS = {"cascade": "sparse45", "lsaae": "sparse45", "ddoct": "lowdose240"}
-# From the command line's name for each to `read_scan`'s.
-SCAN_OPTIONS = {name.removesuffix("_deg"): name for name in OPTIONS}
+# From the command line's name for each to `read_scan`'s, where `slices` is a count and not a choice.
+SCAN_OPTIONS = {name.removesuffix("_deg"): name for name in OPTIONS if name != "slices"}
 
 Source = Scan | Volume | PathName
 
@@ -123,6 +124,14 @@ def _open(source: Source, method: Method, series: str | int | None, options: dic
     return noise_free_scan(image, method.restores_protocol)
 
 
+def _as_slice(slices: slice | str | None) -> slice:
+    if isinstance(slices, str) and (ends := re.fullmatch(r"\s*([-+]?\d+)?\s*:\s*([-+]?\d+)?\s*", slices)):
+        return slice(*(end and int(end) for end in ends.groups()))
+    if not isinstance(slices, slice | None):
+        raise InputError(f"slices must be FIRST:END, such as 100:110 or 5:6 for one slice, and not {slices!r}.")
+    return slices or slice(None)
+
+
 def prepare(
     scan: Source,
     method: str | Method | None = None,
@@ -137,12 +146,13 @@ def prepare(
     views: int | None = None,
     series: str | int | None = None,
     fall_back: bool = True,
+    slices: slice | str | None = None,
     **scan_options: Any,
 ) -> Reconstruction:
     """Set a reconstruction up. Options are named as in `sparsect reconstruct`, and None leaves one out.
 
     `scan` is a `Scan` or a path, or for ddoct also a low-dose image. `scan_options` are `mu_water`, `photons`,
-    and for a path the geometry: `arc`, `angles`, `bin_mm` and so on.
+    and for a path the geometry: `arc`, `angles`, `bin_mm` and so on. `slices` is a slice, or text such as "10:20".
     """
     for name in scan_options.keys() - SCAN_OPTIONS.keys():
         raise unknown_name("option", name, {*SCAN_OPTIONS, *inspect.signature(prepare).parameters} - {"scan_options"})
@@ -152,7 +162,7 @@ def prepare(
     chosen = method if isinstance(method, Method) else load_method(method, **settings)
     opened = _open(scan, chosen, series, _given(**scan_options))
     kept = opened if views is None else opened.with_views(views)
-    return Reconstruction(kept, chosen, device or default_device(), slab_size, fall_back)
+    return Reconstruction(kept, chosen, device or default_device(), slab_size, fall_back, _as_slice(slices))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from tempfile import TemporaryFile
+from typing import IO, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .errors import InputError
 
@@ -66,6 +67,21 @@ def read_part(stack: Stack, start: int, stop: int, views: Views = ALL) -> Slices
     part = empty_part(stack.shape, start, stop, views)
     for low, high in slab_ranges(stack.shape, start, stop):
         part[low - start : high - start] = stack[low:high][:, views]
+    return part
+
+
+def scratch_file() -> IO[bytes]:
+    """Room on disk for what is too large for memory. It is gone with its last reference, or with the process."""
+    return TemporaryFile()
+
+
+def mapped_part(
+    file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: DTypeLike, start: int, stop: int, views: Views
+) -> Slices:
+    """These rows and views of the array at `offset` in `file`. A mapping counts as memory, so each lasts one row."""
+    part, row_bytes = empty_part(shape, start, stop, views), shape[1] * shape[2] * np.dtype(dtype).itemsize
+    for number, row in enumerate(part, start):
+        row[:] = np.memmap(file, np.dtype(dtype), "r", offset + number * row_bytes, shape[1:])[views]
     return part
 
 

@@ -17,6 +17,7 @@ from .stack import LazyStack, Slices, Stack
 AIR_HU = -1000.0
 MU_WATER = 0.0192  # per mm, at about 70 keV
 GAP_MM = 12.0  # slices further apart than this are never neighbours
+POSITION_TOLERANCE_MM = 0.02
 
 
 def to_attenuation(hu: Any, mu_water: float = MU_WATER) -> Any:
@@ -48,6 +49,12 @@ class Placement:
     @property
     def normal(self) -> NDArray[np.float64]:
         return np.cross(*self.orientation)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the slices lie at even steps along a line."""
+        even = np.linspace(self.centres_mm[0], self.centres_mm[-1], len(self.centres_mm))
+        return np.abs(even - self.centres_mm).max() <= POSITION_TOLERANCE_MM * max(1, self.slice_mm)
 
     def corner_offset_mm(self, shape: tuple[int, ...], spacing_mm: tuple[float, float]) -> NDArray[np.float64]:
         """From the middle of an image to the middle of its first pixel."""

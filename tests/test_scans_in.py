@@ -72,7 +72,7 @@ def test_scan_files_as_people_save_them(tmp_path, save, changes):
         ({"bin_mm": ...}, "no 'bin_mm'"),
         ({"photons": None}, "pickled"),
         ({"mu_water": 0}, "mu_water"),
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 3, "sinogram": ..., "spectrum": None}, "upgrade"),
     ],
 )
 def test_mistakes_are_named(tmp_path, changes, cause):
@@ -188,9 +188,9 @@ def test_micro_ct_folder(tmp_path, cli, direction, views):
         1,
     )
     printed = cli("reconstruct", folder, tmp_path / "out.nii", "--method", "fbp", *options)
-    assert "other rows are left out" in printed and ("bin 52.5" in printed or "bin 52.6" in printed)
+    assert "bin 52.5" in printed or "bin 52.6" in printed
     truth = 0.02 * phantoms.image(replace(geometry, image_size=90, pixel_mm=1))
-    assert relative_error(nibabel.load(tmp_path / "out.nii").get_fdata().T[0], truth) < 0.08
+    assert relative_error(nibabel.load(tmp_path / "out.nii").get_fdata().T[2], truth) < 0.08
     (folder / "view7.tif").unlink()
     with pytest.raises(InputError, match=r"missing after .*view6"):
         read_scan(folder, arc_deg=360, bin_mm=2, **source)

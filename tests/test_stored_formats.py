@@ -22,6 +22,16 @@ def test_scan_file_version_1():
     assert scan.placement.centres_mm.tolist() == [[0, 0, 0], [0, 0, 2]]
 
 
+def test_scan_file_version_2():
+    scan = sparsect.read_scan(STORED / "scan-v2.npz")
+    assert np.array_equal(scan.sinogram, np.load(STORED / "scan-v2.npz")["sinogram"])
+    cone = scan.geometry
+    assert (cone.data_shape, cone.shape, cone.spacing_mm) == ((6, 30, 12), (5, 10, 10), (3, 2, 2))
+    assert (cone.row_mm, cone.centre_row, cone.detector, cone.helix.pitch) == (4, 2.25, "arc", pytest.approx(1))
+    assert (scan.photons, scan.mu_water, scan.simulated, scan.study) == (1e5, 0.0192, True, {"PatientID": "P1"})
+    assert scan.placement.centres_mm[[0, -1]].tolist() == [[10, -20, 30], [10, -20, 42]]
+
+
 @pytest.mark.filterwarnings("ignore:parsing config_file")
 def test_a_run_from_release_0_2_goes_on(tmp_path, dataset, tracking):
     """It stopped after two of its first stage's four steps."""

@@ -22,7 +22,6 @@ from .faults import PathName, reading
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
-POSITION_TOLERANCE_MM = 0.02
 FAT_HU = -50  # a CT image has air or at least fat
 SEEK_POINT_BYTES = 2**22  # each point keeps 32 kB, so the index is under 1% of the image
 READ_BUFFER_BYTES = 2**20
@@ -95,20 +94,13 @@ def read_nifti(path: Path) -> Volume:
     return Volume(LazyStack(stack_shape, read), (float(height), float(width)), placement)
 
 
-def fits_nifti(placement: Placement) -> bool:
-    """Whether the slices lie at even steps along a line, as an affine needs."""
-    centres = placement.centres_mm
-    even = np.linspace(centres[0], centres[-1], len(centres))
-    return np.abs(even - centres).max() <= POSITION_TOLERANCE_MM * max(1, placement.slice_mm)
-
-
 def _affine(volume: Volume) -> Any:
     placement, (height, width) = volume.placement, volume.spacing_mm
     centres = placement.centres_mm
     step = (
         (centres[-1] - centres[0]) / (len(centres) - 1) if len(centres) > 1 else placement.normal * placement.slice_mm
     )
-    if not fits_nifti(placement):
+    if not placement.is_even:
         raise InputError(
             "The slices are unevenly spaced or have gaps, which NIfTI cannot record. "
             "Name a folder as the output to get DICOM, which keeps each position."

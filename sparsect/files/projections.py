@@ -1,35 +1,29 @@
-"""Raw projections from beamlines and laboratory scanners."""
+"""Raw projections in one file: Data Exchange HDF5, or a TIFF sinogram."""
 
-import logging
-import re
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 import tifffile
-from natsort import natsorted
 
 from ..errors import InputError
 from ..geometry import MAX_SIDE
 from ..stack import LazyStack, Slices, check_size
 from .faults import reading
 
-log = logging.getLogger(__name__)
-
 TIFF_SUFFIXES = (".tif", ".tiff")
-# With the short names that FleX-ray (di, io) and neutron beamlines (dc, ob) use.
-DARK = re.compile(r"dark|offset|(^|[^a-z])(di|dc|df)([^a-z]|$)", re.IGNORECASE)
-FLAT = re.compile(r"flat|white|bright|gain|open|(^|[^a-z])(io|ob|ff|air|refs?)([^a-z]|$)", re.IGNORECASE)
+DEAD_SHARE = 0.02  # of the usual flat field, below which a bin measures nothing
+SWAPPED_FIELDS = "The flat field is no brighter than the dark field; they may be swapped."
 LEAST_TRANSMISSION = 1e-5
 
 
 def line_integrals(counts: Any, flat: Any, dark: Any) -> Slices:
     """-ln of the transmission in (rows, views, bins), given (rows, bins) fields. Dead bins are interpolated."""
     beam = np.asarray(flat - dark, np.float32)
-    alive = beam > 0.02 * np.median(beam, axis=1, keepdims=True).clip(min=0)
+    alive = beam > DEAD_SHARE * np.median(beam, axis=1, keepdims=True).clip(min=0)
     if alive.mean() < 0.5:
-        raise InputError("The flat field is no brighter than the dark field; they may be swapped.")
+        raise InputError(SWAPPED_FIELDS)
     transmission = (counts - np.asarray(dark, np.float32)[..., None, :]) / np.where(alive, beam, 1)[:, None]
     # A starved ray stands for half a count, if the values are counts at all.
     floor = np.where(beam > 100, 0.5 / beam.clip(min=1), LEAST_TRANSMISSION)[:, None]
@@ -93,47 +87,3 @@ def open_tiff_sinogram(path: Path) -> LazyStack:
             return np.array(slab, np.float32).reshape(high - low, *shape[1:])
 
     return LazyStack(shape, read)
-
-
-def _central_rows(files: list[Path], shape: tuple[int, ...]) -> Any:
-    """(frames, bins): the row in the source's plane, which for an even height lies between two."""
-    rows = []
-    for file in files:
-        with reading(file, "a TIFF image"):
-            frames = tifffile.imread(file)
-        if frames.shape[-2:] != shape:
-            raise InputError(f"{file} has shape {frames.shape}, while the projections have {shape}.")
-        rows.append(frames.reshape(-1, *shape)[:, (shape[0] - 1) // 2 : shape[0] // 2 + 1].mean(1, dtype=np.float32))
-    return np.concatenate(rows)
-
-
-def open_tiff_folder(folder: Path) -> tuple[LazyStack, dict[str, Any]]:
-    """The central row of a cone-beam scan, which is a fan-beam scan."""
-    files = natsorted(item for item in folder.rglob("[!.]*") if item.suffix.lower() in TIFF_SUFFIXES)
-    darks = [file for file in files if DARK.search(str(file.relative_to(folder)))]
-    flats = [file for file in files if FLAT.search(str(file.relative_to(folder))) and file not in darks]
-    views = [file for file in files if file not in {*darks, *flats}]
-    if not flats or len(views) < 2:
-        raise InputError(f"{folder} needs projections and flat fields, the flats with `flat` in their name or folder.")
-    if len(series := {re.sub(r"\d+", "#", str(file.relative_to(folder))) for file in views}) > 1:
-        raise InputError(
-            f"{folder} holds more than one series of TIFFs ({', '.join(sorted(series)[:4])}); move the others out."
-        )
-    counters = np.array([int(["0", *re.findall(r"\d+", file.stem)][-1]) for file in views])
-    if (steps := np.diff(counters)).min() == 1 < steps.max():
-        raise InputError(f"A projection is missing after {views[steps.argmax()]}, which would shift all later angles.")
-    with reading(views[0], "a TIFF image"), tifffile.TiffFile(views[0]) as first:
-        shape = first.pages.first.shape
-    if len(shape) != 2:
-        raise InputError(f"{views[0]} is not a grey-value projection: its shape is {shape}.")
-    check_size(folder, (1, max(len(views), shape[0]), shape[1]), MAX_SIDE)
-
-    flat = _central_rows(flats, shape).mean(0, keepdims=True)
-    dark = _central_rows(darks, shape).mean(0, keepdims=True) if darks else 0 * flat
-    sinogram = line_integrals(_central_rows(views, shape)[None], flat, dark)
-    log.info("This is cone-beam data: its central row is reconstructed as a fan beam, and the other rows are left out.")
-    # Many scanners end a turn by repeating its first view.
-    changes = np.square(sinogram[0] - np.roll(sinogram[0], 1, 0)).mean(1)
-    steps_taken = sinogram.shape[1] - int(changes[0] < 0.6 * min(changes[1], changes[-1]))
-    settings = {"centre_bin": "auto", "steps": steps_taken, "files": files}
-    return LazyStack(sinogram.shape, lambda low, high: sinogram[low:high]), settings
