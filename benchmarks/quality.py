@@ -9,7 +9,9 @@ from sparsect_bundles import load_method, prepare
 
 parser = arguments(__doc__)
 parser.add_argument("--methods", nargs="+", default=["fbp", "sart-tv", "tv", "lsaae", "ddoct", "cascade"])
-parser.add_argument("--protocols", nargs="+", default=list(sparsect.PROTOCOLS))
+parser.add_argument(
+    "--protocols", nargs="+", default=[name for name, each in sparsect.PROTOCOLS.items() if not each.cone]
+)
 options = parser.parse_args()
 
 print("| Protocol | Method | PSNR | SSIM | VIF | RMSE | Soft-tissue PSNR | Soft-tissue bias | 95% interval covers |")

@@ -34,7 +34,7 @@ def ladders(options: Namespace, methods: dict[str, Method]) -> None:
 @torch.no_grad()
 def stages(options: Namespace, methods: dict[str, Method]) -> None:
     cascade = methods["cascade"]
-    for protocol in sparsect.PROTOCOLS:
+    for protocol in (name for name, each in sparsect.PROTOCOLS.items() if not each.cone):
         rows = []
         for scan, truth in cases(options, protocol):
             wanted = range(len(truth))

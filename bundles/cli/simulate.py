@@ -14,7 +14,7 @@ def simulate(
     image: Annotated[Path, Argument(help="A DICOM file or folder, or a NIfTI file.")],
     scan: Annotated[Path, Argument(help="The scan file to write, ending in .npz.")],
     protocol: Annotated[str, Option(help=PROTOCOL_HELP)] = "sparse45",
-    views: Annotated[int | None, Option(help="Evenly spaced views, in place of the protocol's.")] = None,
+    views: Annotated[int | None, Option(help="Evenly spaced views, for a helix per turn.")] = None,
     arc: Annotated[float | None, Option(help="Degrees that the views span.")] = None,
     photons: Annotated[float | None, Option(help="Photons per ray, for Poisson noise.")] = None,
     seed: Annotated[int, Option(help="Seed of the noise.")] = 0,
@@ -28,7 +28,8 @@ def simulate(
 
     chosen = get_protocol(protocol).changed(views, arc, photons)
     result = sparsect.simulate(sparsect.read_volume(image, series), chosen, seed, benchmark)
-    slices, views, bins = result.stack.shape
-    with progress_bar("Simulating", slices) as advance:
+    rows, views, bins = result.stack.shape
+    with progress_bar("Simulating", rows) as advance:
         sparsect.write_scan(scan, replace(result, study={}) if anonymous else result, overwrite, advance)
-    say(f"Wrote {scan}: {slices} slice{'s' * (slices > 1)}, {views} views, {bins} bins.")
+    noun = "detector row" if result.is_cone_beam else "slice"
+    say(f"Wrote {scan}: {rows} {noun}{'s' * (rows > 1)}, {views} views, {bins} bins.")
