@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparsect import Volume
+from sparsect import Scan, Volume
 from sparsect.quality.metrics import score
 from sparsect.simulation import benchmark_truth
 from sparsect.stack import Slices
@@ -30,6 +30,12 @@ def unlogged_warnings() -> Iterator[None]:
         yield
     finally:
         notes.setLevel(level)
+
+
+def benchmark_slices(scan: Scan) -> slice:
+    """Those that the benchmark scores: all, or the middle three quarters of a cone beam's."""
+    left_out = scan.shape[0] // 8 if scan.is_cone_beam else 0
+    return slice(left_out, scan.shape[0] - left_out)
 
 
 def scored_slices(slabs: Iterable[Slices], volume: Volume, benchmark: bool) -> Iterator[Scored]:

@@ -248,3 +248,33 @@ def test_a_stopped_deploy_app_leaves_no_draft(tmp_path, number):
             assert app.wait(60) and not list((tmp_path / "out").iterdir())
         finally:
             app.kill()
+
+
+def test_label_takes_cone_beams(label, tmp_path, cli):
+    call, studies = label
+    cli("simulate", studies / "chest.nii.gz", tmp_path / "scan.npz", "--protocol", "cone60")
+    cli("reconstruct", tmp_path / "scan.npz", tmp_path / "expected.nii")
+    upload, expected = {"file": ("scan.npz", (tmp_path / "scan.npz").read_bytes())}, tmp_path / "expected.nii"
+    for response in (
+        call("POST", "infer/cascade_reconstruct_scan?output=image", files=upload),
+        call(
+            "POST",
+            "infer/cascade_simulate_from_image?output=image&image=chest",
+            data={"params": '{"protocol": "cone60"}'},
+        ),
+    ):
+        assert np.array_equal(voxels(response, tmp_path / "out.nii.gz"), sparsect.read_volume(expected).hu)
+    refusal = call("POST", "infer/lsaae_reconstruct_scan", files=upload)
+    assert refusal.status_code == 400 and "cascade" in refusal.json()["detail"]
+
+
+def test_deploy_takes_cone_beams(tmp_path, cli):
+    write_series((study := tmp_path / "study") / "ct", HU)
+    cli("simulate", study / "ct", study / "scan.npz", "--protocol", "helix120")
+    cli("reconstruct", study / "scan.npz", tmp_path / "expected", "--method", "fbp")
+    done = deploy(study, tmp_path / "out", "--method", "fbp", "--protocol", "helix120")
+    assert done.returncode == 0, done.stderr
+    from_scan, from_image, expected = map(sparsect.read_volume, (*(tmp_path / "out").iterdir(), tmp_path / "expected"))
+    assert np.array_equal(from_scan.hu, expected.hu) and np.array_equal(from_image.hu, expected.hu)
+    refusal = deploy(study / "scan.npz", tmp_path / "out", "--method", "ddoct")
+    assert refusal.returncode == 1 and "cascade" in refusal.stderr.splitlines()[-1]

@@ -2,6 +2,7 @@
 
 A dictionary sample holds `image` (slices, rows, columns, in HU) and `spacing_mm`. Projection adds
 `sinogram` (slices, views, bins) and its `geometry`, and noise adds `photons`.
+A cone beam's sinogram is (detector rows, views, bins).
 """
 
 from .images import LoadCT, LoadCTd, NeighbourSlices, NeighbourSlicesd, RandPose, RandPosed, SaveCT, SaveCTd

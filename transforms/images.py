@@ -56,7 +56,7 @@ class SaveCTd(Keyed):
 
     def apply(self, key: Hashable, sample: Sample) -> Sample:
         values, unit = sample[key].detach().cpu().numpy(), sample.get("unit", "HU")
-        volume = Volume(values, sample["spacing_mm"], sample["placement"], unit, "sparsect transform")
+        volume = Volume(values, sample["spacing_mm"][-2:], sample["placement"], unit, "sparsect transform")
         self.transform(volume, f"{sample['name']}_{key}.nii.gz")
         return {}
 

@@ -12,12 +12,15 @@ from torch import Tensor
 
 from sparsect import Geometry, InputError, Placement, Protocol, Volume, add_poisson_noise, fbp, to_hu
 from sparsect.geometry.angles import SAME_ANGLE_DEG, distinct_angles
-from sparsect.geometry.views import interpolate_views, spread_views
+from sparsect.geometry.views import interpolate_views
+from sparsect.scan import kept_views
 from sparsect.simulation import benchmark_truth, get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
 from sparsect.volume import MU_WATER
 
 from .dictionary import Keyed, RandomKeyed, Sample
+
+TRAINING_IS_2D = "Training takes 2D protocols, and no cone beam. A cascade trained on them reconstructs cone beams too."
 
 
 def _log_uniform(random: np.random.RandomState, ends: Sequence[float]) -> float:
@@ -33,16 +36,28 @@ class _Dense(Protocol):
 
 
 class Project(Transform):
-    """HU to the noise-free sinogram of a protocol, and its geometry. `dense` adds a view at each whole degree."""
+    """HU to the noise-free sinogram of a protocol, and its geometry. `dense` adds a view at each whole degree.
+
+    A cone beam takes one volume. Its slices lie as `placement` says, or else as the first of three `spacing_mm` does,
+    or else a pixel apart.
+    """
 
     def __init__(self, protocol: Any = "sparse45", benchmark: bool = False, dense: bool = False) -> None:
         self.protocol, self.benchmark, self.dense = get_protocol(protocol), benchmark, dense
+        if dense and self.protocol.pitch:
+            raise InputError("`dense` is not for a helix; give its protocol more views per turn.")
 
-    def __call__(self, hu: Tensor, spacing_mm: tuple[float, float] = (1, 1)) -> tuple[Tensor, Geometry]:
-        slices = np.asarray(hu.cpu()).reshape(-1, *hu.shape[-2:])
+    def __call__(
+        self, hu: Tensor, spacing_mm: tuple[float, ...] = (1, 1), placement: Placement | None = None
+    ) -> tuple[Tensor, Geometry]:
+        slices, cone = np.asarray(hu.cpu()).reshape(-1, *hu.shape[-2:]), self.protocol.cone
+        if cone and math.prod(hu.shape[:-3]) > 1:
+            raise InputError(f"A cone beam takes one volume (slices, rows, columns), not {tuple(hu.shape)}.")
+        if not placement or len(placement.centres_mm) != len(slices):  # another transform may have cropped it
+            placement = Placement.regular(len(slices), placement.slice_mm if placement else spacing_mm[0])
         protocol = _Dense(**asdict(self.protocol)) if self.dense else self.protocol
-        scan = noise_free_scan(Volume(slices, spacing_mm, Placement.regular(len(slices), 1)), protocol, self.benchmark)
-        sinogram = torch.from_numpy(scan.sinogram).reshape(*hu.shape[:-2], *scan.geometry.data_shape)
+        scan = noise_free_scan(Volume(slices, (spacing_mm[-2], spacing_mm[-1]), placement), protocol, self.benchmark)
+        sinogram = torch.from_numpy(scan.sinogram).reshape(*hu.shape[: -3 if cone else -2], *scan.geometry.data_shape)
         return sinogram.to(hu.device), scan.geometry
 
 
@@ -61,8 +76,9 @@ class Projectd(Keyed):
     def apply(self, key: Hashable, sample: Sample) -> Sample:
         protocol = self.transform.protocol if self.fixed else sample.get("protocol", self.transform.protocol)
         benchmark, spacing_mm = sample.get("benchmark", self.transform.benchmark), sample["spacing_mm"]
-        sinogram, geometry = Project(protocol, benchmark, self.transform.dense)(sample[key], spacing_mm)
-        truth = benchmark_truth(sample[key], spacing_mm) if benchmark else sample[key]
+        project = Project(protocol, benchmark, self.transform.dense)
+        sinogram, geometry = project(sample[key], spacing_mm, sample.get("placement"))
+        truth = benchmark_truth(sample[key], spacing_mm[-2:]) if benchmark else sample[key]
         return {key: truth, self.into: sinogram, self.geometry_key: geometry}
 
 
@@ -83,6 +99,8 @@ class RandProtocol(Randomizable, Transform):
         limited: float = 0.0,
     ) -> None:
         self.protocols = [get_protocol(protocol) for protocol in protocols]
+        if any(protocol.cone for protocol in self.protocols):
+            raise InputError(TRAINING_IS_2D)
         self.free, self.views, self.photons, self.noisy, self.fan = free, views, photons, noisy, fan
         self.limited = limited
 
@@ -126,7 +144,7 @@ class SparseSample(Transform):
         self.views = views
 
     def __call__(self, sinogram: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:  # type: ignore[override]
-        kept = spread_views(geometry.angles_deg, self.views)
+        kept = kept_views(geometry, self.views)
         return sinogram[..., kept, :], geometry.take(kept)
 
 
@@ -144,10 +162,13 @@ class SparseSampled(Keyed):
         geometry = sample["geometry"]
         if self.fixed or "protocol" not in sample:
             return dict(zip((key, "geometry"), self.transform(sample[key], geometry), strict=True))
-        wanted = get_protocol(sample["protocol"]).angles_deg
+        wanted = (protocol := get_protocol(sample["protocol"])).angles_deg
         apart = np.abs((wanted[:, None] - geometry.angles_deg + 180) % 360 - 180)
         if apart.min(1).max() > SAME_ANGLE_DEG:
             raise InputError("SparseSampled needs the protocol's views among the sinogram's; set Projectd's `dense`.")
+        if protocol.pitch:  # each turn has them
+            kept = np.flatnonzero(apart.min(0) <= SAME_ANGLE_DEG)
+            return {key: sample[key][..., kept, :], "geometry": geometry.take(kept)}
         return {key: sample[key][..., apart.argmin(1), :], "geometry": geometry.with_angles(wanted)}
 
 

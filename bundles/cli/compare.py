@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -46,8 +47,9 @@ def compare(
     from sparsect.files.atomic import check_target
 
     from ..methods import load_method, method_files
-    from ..report.comparison import choose_shown, open_case, open_result, run_case
+    from ..report.comparison import choose_shown, job_for, open_case, open_result, run_case
     from ..report.writing import FILES, summary, write_report
+    from ..scoring import unlogged_warnings
 
     names, checkpoints, results = method or ["fbp", "tv", "cascade"], _labelled(weights), _labelled(result)
     labels = [*names, *(name for name, paths in checkpoints.items() for _ in paths), *results]
@@ -69,14 +71,15 @@ def compare(
     entrants: list[dict[str, Any]] = []
     sources = [path for chosen in methods.values() for path in method_files(chosen)]
     for index, case in enumerate(cases):
-        for chosen in methods.values():
-            chosen.check(case.scan)
         volumes = {name: open_result(case, paths[index]) for name, paths in results.items()}
         entrants.append({**methods, **volumes})
         sources += [*case.scan.placement.sources, *(path for one in volumes.values() for path in one.placement.sources)]
     for name in FILES:
         check_target(output / name, overwrite, inputs=sources)
-    with progress_bar("Comparing", len(labels) * sum(case.scan.shape[0] for case in cases)) as advance:
+    with unlogged_warnings():  # a method that refuses a case should do so before the others have run
+        for case, chosen in product(cases, methods.values()):
+            job_for(case, chosen)
+    with progress_bar("Comparing", len(labels) * sum(len(case.scored) for case in cases)) as advance:
         for case, field in zip(cases, entrants, strict=True):
             run_case(case, field, benchmark, advance)
     setup = f"Scans of images were simulated under {protocol}" + f" with {views} views" * bool(views)

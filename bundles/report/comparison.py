@@ -1,6 +1,7 @@
 """Runs each method on each case."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -8,20 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import stats
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.files.faults import existing
 from sparsect.files.scans import is_scan
-from sparsect.geometry.views import spread_views
 from sparsect.simulation import get_protocol
 from sparsect.stack import Slices, slabs
 
 from ..console import notes_about
 from ..methods import prepare
-from ..scoring import scored_slices
+from ..scoring import benchmark_slices, scored_slices
+from .unseen import unseen_errors
 
 SHOWN_SLICES = 24  # over all cases, but at least three of each
 
@@ -32,6 +32,7 @@ class Case:
 
     name: str  # a number or the user's label: nothing from a path or a header, since reports get passed on
     scan: Scan
+    scored: range  # the slices that are reconstructed
     truth: Volume | None = None
     whole: Scan | None = None
     shown: list[int] = field(default_factory=list)
@@ -49,19 +50,29 @@ def open_case(
 ) -> Case:
     if not is_scan(existing(path)):
         volume, chosen = sparsect.read_volume(path, series), get_protocol(protocol).changed(views)
-        return Case(name, sparsect.simulate(volume, chosen, seed, benchmark), volume)
+        scan = sparsect.simulate(volume, chosen, seed, benchmark)
+        scored = range(scan.shape[0])[benchmark_slices(scan) if benchmark else slice(None)]
+        return Case(name, scan, scored, volume.part(scored.start, scored.stop))
     whole = sparsect.read_scan(path)
     if views is None:
-        return Case(name, whole)
+        return Case(name, whole, range(whole.shape[0]))
     # The two are read side by side, and a zip file can go back only by starting again.
-    used = sparsect.read_scan(path) if path.suffix.lower() == ".npz" else whole
-    return Case(name, used.with_views(views), whole=whole)
+    used = sparsect.read_scan(path) if path.suffix.lower() == ".npz" and not whole.is_cone_beam else whole
+    return Case(name, used.with_views(views), range(whole.shape[0]), whole=whole)
 
 
 def choose_shown(cases: list[Case]) -> None:
     for case in cases:
-        spread = np.linspace(0, case.scan.shape[0] - 1, max(3, SHOWN_SLICES // len(cases)))
+        spread = np.linspace(case.scored[0], case.scored[-1], max(3, SHOWN_SLICES // len(cases)))
         case.shown = sorted(set(spread.round().astype(int).tolist()))
+
+
+def _small_part(slab: sparsect.Slab) -> sparsect.Slab:
+    if not isinstance(slab.geometry, sparsect.ConeBeam):
+        return replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram))))
+    middle = slab.geometry.slices // 2
+    rows, views, block = slab.geometry.window(slice(middle, middle + 2))
+    return replace(slab, sinogram=slab.sinogram[rows][:, views], geometry=block, wanted=range(block.slices))
 
 
 def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
@@ -71,7 +82,7 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
 
     def timed(slab: sparsect.Slab) -> sparsect.Images:
         if not seconds:
-            method.reconstruct(replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram)))))
+            method.reconstruct(_small_part(slab))
         started = time.perf_counter()
         images = method.reconstruct(slab)
         images.attenuation.sum().item()  # waits for a GPU
@@ -86,23 +97,13 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
         yield piece.values
 
 
-def _unseen_error(case: Case, images: Slices, first: int) -> list[float]:
-    assert case.whole
-    geometry, water = case.whole.geometry, case.whole.mu_water
-    unseen = np.setdiff1d(np.arange(geometry.views), spread_views(geometry.angles_deg, case.scan.geometry.views))
-    attenuation = torch.tensor(water * (1 + images / 1000) if water else images)
-    measured = case.whole.stack[first : first + len(images)][:, unseen]
-    missed = sparsect.project(attenuation, geometry.take(unseen)).numpy() - measured
-    return (100 * np.linalg.norm(missed, axis=(1, 2)) / np.linalg.norm(measured, axis=(1, 2)).clip(min=1e-30)).tolist()
-
-
 def _record(
     case: Case, label: str, results: Iterator[Slices], benchmark: bool, advance: Callable[[int], object]
 ) -> None:
     scores, pictures = case.scores.setdefault(label, {}), case.pictures.setdefault(label, [])
     if case.truth:
         truths = []
-        for number, (image, truth, metrics) in enumerate(scored_slices(results, case.truth, benchmark)):
+        for number, (image, truth, metrics) in enumerate(scored_slices(results, case.truth, benchmark), case.scored[0]):
             for name, value in metrics.items():
                 scores.setdefault(name, []).append(value)
             if number in case.shown:
@@ -111,13 +112,19 @@ def _record(
             advance(1)
         case.pictures = {"": truths} | case.pictures
         return
-    done = 0
-    for images in results:
-        if case.whole and case.whole.geometry.views > case.scan.geometry.views:
-            scores.setdefault("unseen_error", []).extend(_unseen_error(case, images, done))
-        pictures += [image.copy() for number, image in enumerate(images, done) if number in case.shown]
-        done += len(images)
-        advance(len(images))
+
+    def shown() -> Iterator[Slices]:
+        done = 0
+        for images in results:
+            pictures.extend(image.copy() for number, image in enumerate(images, done) if number in case.shown)
+            yield images
+            done += len(images)
+            advance(len(images))
+
+    if not case.whole or case.whole.geometry.views == case.scan.geometry.views:
+        deque(shown(), maxlen=0)
+    elif errors := unseen_errors(case.whole, case.scan, shown()):
+        scores["unseen_error"] = errors
 
 
 def open_result(case: Case, path: Path) -> Volume:
@@ -135,7 +142,12 @@ def open_result(case: Case, path: Path) -> Volume:
             raise InputError(
                 f"{path} stores its axes in another direction than {case.name}; resample it onto that grid."
             )
-    return volume
+    return volume.part(case.scored.start, case.scored.stop)
+
+
+def job_for(case: Case, method: Method) -> Reconstruction:
+    """A score belongs to the method that it is listed under, so no other may stand in."""
+    return prepare(case.scan, method, fall_back=False, slices=slice(case.scored.start, case.scored.stop))
 
 
 def run_case(
@@ -146,8 +158,7 @@ def run_case(
             _record(case, label, slabs(entrant.stack), benchmark, advance)
             continue
         with notes_about(f"{case.name}, {label}"):
-            # A score belongs to the method that it is listed under, so no other may stand in.
-            job, seconds = prepare(case.scan, entrant, fall_back=False), list[float]()
+            job, seconds = job_for(case, entrant), list[float]()
             _record(case, label, _timed(job, seconds), benchmark, advance)
         case.warnings[label] = job.warnings
         case.scores[label] |= {"residual": [100 * job.residual], "seconds_per_slice": seconds}

@@ -68,7 +68,7 @@ def _gallery(case: Case) -> dict[str, Any]:
 def summary(cases: list[Case]) -> list[dict[str, Any]]:
     """A row per case and method: each metric's mean, and its standard deviation over slices."""
     return [
-        {"case": case.name, "method": label, "slices": case.scan.shape[0], "views": case.scan.geometry.views}
+        {"case": case.name, "method": label, "slices": len(case.scored), "views": case.scan.geometry.views}
         | {
             f"{metric}{suffix}": float(reduce(values))
             for metric, values in scores.items()

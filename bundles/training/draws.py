@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
+from sparsect import ConeBeam, InputError
+from sparsect_transforms.scans import TRAINING_IS_2D
+
 from .split import Split
 
 
@@ -41,4 +44,7 @@ class SlabDraws(Dataset[dict[str, Any]]):
             sample["low_dose"] = self.split.low_dose[entry].open(self.split.scratch).part(start, stop)
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(int(random.integers(2**31)))
-        return self.transform(sample)
+        sample = self.transform(sample)
+        if isinstance(sample.get("geometry"), ConeBeam):
+            raise InputError(TRAINING_IS_2D)
+        return sample

@@ -12,7 +12,7 @@ from sparsect import Network, Reconstruction, Volume, simulate
 from sparsect.simulation import get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
 
-from ..scoring import scored_slices, unlogged_warnings
+from ..scoring import benchmark_slices, scored_slices, unlogged_warnings
 from .distributed import gather, processes, rank
 from .index import Entry
 from .split import Split
@@ -75,12 +75,14 @@ class ScanEvaluator(Evaluator):
         else:
             scan = simulate(volume, batchdata.protocol, benchmark=True)
         place = {"protocol": name, "volume": self.split.entries(self.part).index(entry)}
+        scored = benchmark_slices(scan)
+        truths = volume.part(scored.start, scored.stop)
         with unlogged_warnings():
-            job = Reconstruction(scan, self.method, self.state.device, fall_back=False)
+            job = Reconstruction(scan, self.method, self.state.device, fall_back=False, slices=scored)
             slabs = (piece.values for piece in job)
-            for number, (image, truth, metrics) in enumerate(scored_slices(slabs, volume, True)):
+            for number, (image, truth, metrics) in enumerate(scored_slices(slabs, truths, True), scored.start):
                 self.rows.append(place | {"slice": number} | metrics)
-                if not place["volume"] and not number:
+                if not place["volume"] and number == scored.start:
                     self.pictures |= {"truth": truth.clone(), name: image.clone()}
         return {}
 
