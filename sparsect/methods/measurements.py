@@ -14,7 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import angular_coverage
-from ..geometry.coverage import covered_slices, field_mask, field_radius_mm
+from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_radius_mm
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
 from ..operators import Projector, fbp
@@ -79,6 +79,11 @@ class Measurements:
         return self.covered.expand(self.geometry.shape)
 
     @cached_property
+    def region(self) -> Tensor | None:
+        """The part of a problem that the scan pins down, if that is not all of it."""
+        return None
+
+    @cached_property
     def width(self) -> float:
         """Of the part of a slice that is in the field of view."""
         return min(2 * field_radius_mm(self.geometry), max(self.covered.shape))
@@ -132,7 +137,7 @@ class Measurements:
         tolerance = rule.tolerance * (IMAGE_DOMAIN_STEP if dense else 1) * problem_mean(prior).sqrt()
         problem = self.projector, residual, self.variance, prior * self.covered
         iterates = in_image_domain(*problem) if dense else in_data_domain(*problem, self.chords)
-        return converge(iterates, replace(rule, tolerance=tolerance)).flatten(0, -3)
+        return converge(iterates, replace(rule, tolerance=tolerance, region=self.region)).flatten(0, -3)
 
 
 class Block(Measurements):
@@ -151,6 +156,10 @@ class Block(Measurements):
 
     def batches(self) -> list[slice]:
         return [slice(None)]
+
+    @cached_property
+    def region(self) -> Tensor:
+        return torch.from_numpy(covered_mask(self.geometry)).to(self.covered.device)
 
     @property
     def dense(self) -> bool:

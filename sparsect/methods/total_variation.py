@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ class _Iterative(Method):
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
-        rule = StoppingRule.after(self.iterations) if self.iterations else CONVERGED
+        rule = StoppingRule.after(self.iterations) if self.iterations else replace(CONVERGED, region=data.region)
         images = [converge(self.iterates(data.part(part)), rule).flatten(0, -3) for part in data.batches()]
         return Images(torch.cat(images) * data.water)
 

@@ -14,17 +14,24 @@ from .sums import problem_mean
 class StoppingRule:
     """A problem is solved once its iterate moves by no more than `tolerance` (RMS) over `interval` steps.
 
-    It takes at least `fewest` steps. `most` ends an iteration that never settles.
+    It takes at least `fewest` steps. `most` ends an iteration that never settles. A `region` is a mask of all that counts.
     """
 
     tolerance: Tensor | float
     fewest: int = 1
     most: int = 1000
     interval: int = 1
+    region: Tensor | None = None
 
     @classmethod
     def after(cls, steps: int) -> "StoppingRule":
         return cls(0.0, steps, steps, steps)
+
+
+def _mean_square(change: Tensor, region: Tensor | None) -> Tensor:
+    if region is None:
+        return problem_mean(change.square_())
+    return problem_mean(change.square_().mul_(region)) * (region.numel() / max(1, int(region.count_nonzero())))
 
 
 def converge(iterates: Iterable[Tensor], rule: StoppingRule) -> Tensor:
@@ -42,7 +49,7 @@ def converge(iterates: Iterable[Tensor], rule: StoppingRule) -> Tensor:
         earlier, result = result, torch.where(solved, result, iterate) if any_solved else iterate
         if step >= rule.fewest:
             # Written so that NaN stops too.
-            solved = solved | ~(problem_mean((result - earlier).detach().square_()) > rule.tolerance**2)
+            solved = solved | ~(_mean_square((result - earlier).detach(), rule.region) > rule.tolerance**2)
             count = int(solved.sum())
             any_solved = count > 0
             if count == len(solved):
