@@ -83,7 +83,7 @@ def _mean(pictures: list[Picture], shape: tuple[int, ...]) -> Slices:
 
 def _nearest_lit_rows(beam: Slices) -> NDArray[np.intp]:
     """For each row, itself. One that is dead or behind a collimator gets the nearest that the beam reaches."""
-    alive = beam > DEAD_SHARE * max(np.percentile(beam, LIT_PERCENTILE), 0)
+    alive = beam > DEAD_SHARE * np.percentile(beam, LIT_PERCENTILE).clip(min=0)
     if not (lit := np.flatnonzero(alive.mean(1) >= 0.5)).size:
         raise InputError(SWAPPED_FIELDS)
     return lit[np.rint(np.interp(np.arange(len(beam)), lit, np.arange(len(lit)))).astype(int)]
