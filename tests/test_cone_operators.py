@@ -11,6 +11,7 @@ from phantoms import relative_error
 import sparsect
 from sparsect import ConeBeam, backproject, fbp, project
 from sparsect.geometry.coverage import covered_mask
+from sparsect.operators import back_ends
 
 SCANNER = {"bins": 60, "bin_mm": 1.6, "detector_rows": 50, "row_mm": 1.6, "source_origin_mm": 120}
 SCANNER |= {"source_detector_mm": 200, "image_size": 48, "pixel_mm": 1, "slices": 37, "slice_mm": 1}
@@ -245,3 +246,48 @@ def test_fbp_does_not_depend_on_the_unit(name):
     views, in_mm = torch.rand(in_pixels.data_shape), replace(in_pixels, **lengths)
     assert relative_error(fbp(views, in_mm) * 0.03, fbp(views, in_pixels)) < 1e-5
     assert relative_error(fbp(views, in_mm.in_pixels()), fbp(views, in_pixels)) < 1e-4
+
+
+def all_four(geometry, volume, views):
+    views = views.clone().requires_grad_()
+    filtered = fbp(views, geometry)
+    gradient = torch.autograd.grad(filtered, views, volume)[0]
+    return [
+        each.detach().cpu() for each in (project(volume, geometry), backproject(views, geometry), filtered, gradient)
+    ]
+
+
+TINY = {
+    "image_size": (5, 7),
+    "slices": 6,
+    "bins": 9,
+    "detector_rows": 5,
+    "source_origin_mm": 14,
+    "source_detector_mm": 20,
+}
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        circle(ANGLES[:5], **TINY),
+        circle(ANGLES[3:], **TINY | {"detector": "arc", "centre_bin": 3.2, "centre_row": 1.4, "pixel_mm": (1.3, 0.7)}),
+        circle(ANGLES[4:], **TINY | {"slices": 3, "slice_mm": 0.9, "bin_mm": 2.2, "source_origin_mm": 4.6}),
+        circle(ANGLES[4:], **TINY | {"slices": 70, "detector_rows": 67, "slice_mm": 0.2, "row_mm": 0.3}),
+        helix(1.1, 6, **TINY | {"slices": 3, "image_size": (3, 4)}),
+        helix(-0.9, 6, 0.3, **TINY | {"slices": 2, "image_size": (4, 3), "detector": "arc", "centre_bin": 3.6}),
+    ],
+    ids=["flat", "arc, off-centre", "close, thick slices", "tall", "helix", "helix, arc"],
+)
+def test_triton_agrees_with_numba(geometry, monkeypatch):
+    """Without a GPU, Triton's interpreter runs its kernels on CPU tensors."""
+    kernels = pytest.importorskip("sparsect.operators.kernels.cone.gpu")
+    given = torch.randn(geometry.shape), torch.randn(geometry.data_shape)
+    expected = all_four(geometry, *given)
+    if torch.cuda.is_available():
+        given = [values.cuda() for values in given]
+    else:
+        monkeypatch.setattr(back_ends, "_import", lambda *_: kernels)
+        monkeypatch.setattr(kernels, "SUMS_PER_PROGRAM", 2048)
+    for found, truth in zip(all_four(geometry, *given), expected, strict=True):
+        assert relative_error(found, truth) < 1e-5

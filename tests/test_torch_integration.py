@@ -127,4 +127,4 @@ def test_kernels_are_cached_when_the_install_cannot_be_written(tmp_path):
 def test_triton_kernels_compile_for_sm_90_without_atomics(tmp_path):
     pytest.importorskip("triton")
     code = (Path(__file__).parent / "compile_for_gpu.py").read_text()
-    assert run_python(code, TRITON_CACHE_DIR=str(tmp_path)).split() == ["compiled"] * 16
+    assert run_python(code, TRITON_CACHE_DIR=str(tmp_path)).split() == ["compiled"] * (16 + 18)

@@ -70,17 +70,16 @@ class WeightedFbp(ConeFbp):
         self._bins = geometry.centre_bin + source * (fan_angle if geometry.arc_step else np.tan(fan_angle))
         wedges = helix.wedges
         self._angles_deg = np.array(wedges) * step
-        before, after = math.ceil(-helix.fan_deg[0] / step) + 1, math.ceil(helix.fan_deg[1] / step) + 1
+        before, after = math.ceil(-helix.fan_deg[0] / step) + 1, math.ceil(helix.fan_deg[1] / step) + 2
         path_mm = helix.height_at(np.arange(wedges.start - before, wedges.stop + after) * step)
-        magnified = self._frame.zoom * source * geometry.detector_distance_mm(fan_angle) / geometry.source_detector_mm
         frame = self._frame._replace(bins=len(fan_angle), centre_bin=geometry.centre_bin - first)
         self._tables = WedgeTables(
             frame,
+            geometry.arc_step > 0,
             helix.wedges_per_half_turn,
-            wedges.start % helix.wedges_per_half_turn,
             directions(self._angles_deg),
-            np.column_stack([before + np.rad2deg(fan_angle) / step, source * np.cos(fan_angle), magnified]),
             level_slices(frame, path_mm, geometry.slice_mm / self._parts),
+            before,
             self._covered,
             _row_weights(geometry.detector_rows),
         )

@@ -59,7 +59,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Vector
         return value
     if source.dtype == types.int32:
         return builder.sitofp(value, context.get_value_type(target))
-    cast = builder.fptosi if target.dtype == types.int32 else builder.fpext
+    cast = {types.int32: builder.fptosi, types.float32: builder.fptrunc, types.float64: builder.fpext}[target.dtype]
     return cast(value, context.get_value_type(target))
 
 
@@ -105,7 +105,7 @@ def _converter(dtype: Any) -> Any:
 
 
 # Each spreads a scalar over the lanes, or converts a vector; `ints` rounds towards zero.
-floats, ints = _converter(types.float32), _converter(types.int32)
+floats, doubles, ints = _converter(types.float32), _converter(types.float64), _converter(types.int32)
 
 
 @intrinsic
@@ -116,6 +116,20 @@ def lane_numbers(_: Any) -> Any:
 @intrinsic
 def lane(_: Any, vector: Any, number: Any) -> Any:
     return vector.dtype(vector, number), lambda _, builder, __, values: builder.extract_element(*values)
+
+
+@intrinsic
+def highest(_: Any, vector: Any) -> Any:
+    """The greatest lane of floats, none of which may be NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        best = values[0]
+        for bit in range(LANES.bit_length() - 1):
+            other = builder.shuffle_vector(best, best, _INDICES([n ^ (LANES >> bit + 1) for n in range(LANES)]))
+            best = _choose(_B.fcmp_ordered, ">")(builder, best, other)
+        return builder.extract_element(best, _INT(0))
+
+    return vector.dtype(vector), emit
 
 
 @intrinsic
@@ -163,6 +177,17 @@ def load(_: Any, array: Any, offset: Any) -> Any:
         return _load(builder, _address(context, builder, signature, values), context.get_value_type(array.dtype))
 
     return Vector(array.dtype)(array, offset), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching a value into the nearest cache. Any address will do."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.void(array, offset), emit
 
 
 @intrinsic

@@ -5,9 +5,10 @@ An array (z, a, b) becomes columns (a + 2, b + 2, stride), and its values lie at
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from ..memory import aligned_zeros
 
 MARGIN = 32  # zeros before each column, which also serve as those after the previous one
 LINE = 16  # values in a cache line, and in the widest vector
@@ -21,9 +22,7 @@ def zero_columns(shape: tuple[int, ...], like: Tensor) -> Tensor:
     if like.is_cuda:
         return like.new_zeros(padded)
     # NumPy asks for huge pages, which spares a volume most of its page faults.
-    spare = np.zeros(math.prod(padded) + LINE, like.numpy().dtype)
-    aligned = spare[-spare.ctypes.data // spare.itemsize % LINE :]
-    return torch.from_numpy(aligned[: math.prod(padded)].reshape(padded))
+    return torch.from_numpy(aligned_zeros(math.prod(padded), like.numpy().dtype).reshape(padded))
 
 
 def inside(columns: Tensor, depth: int, chosen: slice) -> Tensor:

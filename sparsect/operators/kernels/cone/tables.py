@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ....geometry import ConeBeam
 
-TIE = 1 - 1e-9  # a ray at 45° crosses rows, however its direction was rounded
+TIE = 1e-9  # a ray this near to 45° crosses rows, however its direction was rounded
+TINY = 1e-6  # no step along a column is shorter, as it would be at the source itself, and no weight is smaller
 
 
 class Frame(NamedTuple):
@@ -31,8 +32,8 @@ class Tables(NamedTuple):
 
     frame: Frame
     arc: bool
-    views: NDArray[np.float64]  # (views, 3): the angle's cosine and sine, and the slice level with the source
-    # (bins, 3): the fan angle's cosine and sine, and the slices by which rows part per unit of distance
+    views: NDArray[np.float64]  # (3, views): the angle's cosine and sine, and the slice level with the source
+    # (3, bins): the fan angle's cosine and sine, and the slices by which rows part per unit of distance
     bins: NDArray[np.float64]
     covered: NDArray[np.int32]  # (rows, columns, 2): the first slice that FBP fills, and the end
 
@@ -41,13 +42,11 @@ class WedgeTables(NamedTuple):
     """The same for FBP from wedges. They are views of parallel rays, whose source rises from bin to bin."""
 
     frame: Frame
+    arc: bool
     half_turn: int  # wedges
-    first: int  # the place of the first wedge in its half turn, where the half turns begin at 0°
-    directions: NDArray[np.float64]  # (wedges, 2): the angle's cosine and sine
-    # (bins, 3): the ray's place on the path after its wedge's, the distance from the source to the middle of
-    # the ray, and that distance times the rows per slice there
-    bins: NDArray[np.float64]
+    directions: NDArray[np.float64]  # (2, wedges): the angle's cosine and sine
     path: NDArray[np.float64]  # the slice level with the source, in steps of one wedge
+    lead: int  # the first wedge's place on the path
     covered: NDArray[np.int32]
     row_weights: NDArray[np.float64]  # (detector rows), which the wedges carry already
 
@@ -87,7 +86,7 @@ def level_slices(frame: Frame, heights_mm: ArrayLike, slice_mm: float) -> NDArra
 
 def directions(angles_deg: ArrayLike) -> NDArray[np.float64]:
     angles = np.deg2rad(angles_deg)
-    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return np.stack([np.cos(angles), np.sin(angles)])
 
 
 def tables_of(geometry: ConeBeam, frame: Frame, slice_mm: float, covered: NDArray[np.int32] | None = None) -> Tables:
@@ -98,7 +97,7 @@ def tables_of(geometry: ConeBeam, frame: Frame, slice_mm: float, covered: NDArra
     return Tables(
         frame,
         geometry.arc_step > 0,
-        np.column_stack([directions(geometry.angles_deg), level_slices(frame, geometry.source_heights_mm, slice_mm)]),
-        np.column_stack([np.cos(fan_angle), np.sin(fan_angle), spread]),
+        np.vstack([directions(geometry.angles_deg), level_slices(frame, geometry.source_heights_mm, slice_mm)]),
+        np.vstack([np.cos(fan_angle), np.sin(fan_angle), spread]),
         np.zeros((0, 0, 2), np.int32) if covered is None else covered,
     )

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..lanes import LANES
+from ..memory import aligned_zeros
 from ..threads import run_tasks
 from . import numba_kernels
 from .tables import RayTables
 
 PROJECT_SLOTS, BACKPROJECT_SLOTS = 4, 8  # slices that share one pass
-CACHE_LINE = 64  # bytes
 THREAD_WORTHY = 1_000_000  # pixel-views, below which waking a thread costs more than it saves
 
 
@@ -51,12 +51,6 @@ def _view_width(tables: RayTables) -> int:
 def _padded_offsets(tables: RayTables) -> NDArray[np.int32]:
     spare = _view_width(tables) - tables.geometry.bins
     return np.pad(tables.offsets, ((0, 0), (0, 0), (spare // 2, spare - spare // 2)), "edge")
-
-
-def _aligned(count: int, dtype: np.dtype) -> NDArray[Any]:
-    """Scratch that begins on a cache line, so that no vector stored in it straddles two."""
-    spare = np.empty(count + CACHE_LINE // dtype.itemsize, dtype)
-    return spare[-spare.ctypes.data % CACHE_LINE // dtype.itemsize :][:count]
 
 
 def _beam(tables: RayTables) -> tuple[np.float32 | None, bool | None]:
@@ -131,7 +125,7 @@ def backproject(sinograms: Tensor, tables: RayTables) -> Tensor:
     def work(chosen: slice, slots: tuple[int, ...], part: int, parts: int) -> None:
         padded = np.zeros((geometry.views, len(slots), _view_width(tables)), values.dtype)
         numba_kernels.pad_views(values[chosen], padded, length_mm)
-        totals = _aligned(numba_kernels.TILE**2 * len(slots), values.dtype)
+        totals = aligned_zeros(numba_kernels.TILE**2 * len(slots), values.dtype)
         bases = np.empty((numba_kernels.VIEW_CHUNK, LANES), np.int32)
         planes = np.empty((numba_kernels.VIEW_CHUNK, 3, LANES), np.float32)
         scratch = totals, bases, planes, *np.empty((2, geometry.views), np.int64)

@@ -23,6 +23,14 @@ MAX_SLOTS, MAX_BLOCK = 16, 256
 
 
 @triton.jit
+def angle_from_half_tangent(half_tangent: tl.tensor) -> tl.tensor:
+    series = tl.zeros_like(half_tangent)
+    for term in tl.static_range(ATAN_TERMS):
+        series = series * half_tangent * half_tangent + ATAN_SERIES[term]
+    return 2 * series * half_tangent
+
+
+@triton.jit
 def _locate(
     row: tl.tensor,
     column: tl.tensor,
@@ -43,11 +51,7 @@ def _locate(
         distance = tl.sqrt(at * at + depth * depth)
         pixel = tl.maximum(pixel_height, pixel_width)
         if ARC:
-            half_tangent = at / (depth + distance)
-            series = tl.zeros_like(at)
-            for term in tl.static_range(ATAN_TERMS):
-                series = series * half_tangent * half_tangent + ATAN_SERIES[term]
-            at, scale = 2 * source * series * half_tangent, source / distance
+            at, scale = source * angle_from_half_tangent(at / (depth + distance)), source / distance
             zoom = source / tl.maximum(distance - pixel, 1e-3)
         else:
             scale = source / depth
