@@ -19,18 +19,20 @@ WINDOWS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0) -> NDArray[np.float64]:
+def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0, oversampling: int = 1) -> NDArray[np.float64]:
     """The windowed ramp for unit bins, on a grid long enough that filtering does not wrap around.
 
     It is the transform of the sampled kernel: sampling |f| itself would shift all grey values.
-    `arc_step` is the angle between the bins of an arc detector, in radians.
+    `arc_step` is the angle between the bins of an arc detector, in radians. With `oversampling` bins
+    interpolated for each measured one, the window ends at the detector's own highest frequency.
     """
     length = min(size for base in (2, 3) for n in range(1, 17) if (size := base << n) >= 2 * bins)
     lag = np.minimum(np.arange(length), length - np.arange(length))
     kernel = np.where(lag % 2, -1 / (math.pi * np.maximum(lag, 1)) ** 2, 0)
     kernel[0] = 0.25
     kernel /= np.sinc(np.minimum(lag, bins - 1) * arc_step / math.pi) ** 2
-    return np.fft.rfft(kernel).real * WINDOWS[window](np.fft.rfftfreq(length))
+    frequency = np.arange(length // 2 + 1) * oversampling / length
+    return np.fft.rfft(kernel).real * WINDOWS[window](frequency) * (frequency <= 0.5)
 
 
 def filter_views(sinogram: Tensor, response: Tensor) -> Tensor:

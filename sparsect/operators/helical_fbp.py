@@ -16,9 +16,10 @@ from ..geometry.helix import Helix
 from .back_ends import kernels_for
 from .cone_fbp import ConeFbp
 from .filters import filter_views, ramp_response
-from .kernels.cone.tables import WedgeTables, directions, level_slices
+from .kernels.cone.tables import Frame, WedgeTables, directions, level_slices, subdivided
 
 FLAT_TOP = 0.7  # of the detector's height has the full weight
+OVERSAMPLING = 2  # wedge bins per detector bin, so that rebinning leaves the image as sharp as FDK's
 WEDGE_RAYS = 2**20  # rebinned in one go by the adjoint
 
 
@@ -56,37 +57,40 @@ def _row_weights(rows: int) -> NDArray[np.float64]:
 
 
 class WeightedFbp(ConeFbp):
+    """Rebins, filters and backprojects every wedge for which all rays were measured."""
+
     def __init__(self, helix: Helix) -> None:
         helix.check_pitch()
         super().__init__(geometry := helix.geometry)
-        self._helix, source, step = helix, self._frame.source, helix.wedge_step_deg
-        # The wedges' bins are as wide as the detector's at the axis, and line up with them there.
-        ends = geometry.centre_bin + geometry.rays([0, geometry.bins - 1])[1] / geometry.axis_bin_mm
-        first, last = math.floor(ends[0]), math.ceil(ends[1])
-        fan_angle = np.arcsin(
-            np.clip((np.arange(first, max(last, first + 1) + 1) - geometry.centre_bin) / source, -1, 1)
-        )
-        fan_angle = np.clip(fan_angle, *np.deg2rad(helix.fan_deg))
-        self._bins = geometry.centre_bin + source * (fan_angle if geometry.arc_step else np.tan(fan_angle))
-        wedges = helix.wedges
-        self._angles_deg = np.array(wedges) * step
-        before, after = math.ceil(-helix.fan_deg[0] / step) + 1, math.ceil(helix.fan_deg[1] / step) + 2
-        path_mm = helix.height_at(np.arange(wedges.start - before, wedges.stop + after) * step)
-        frame = self._frame._replace(bins=len(fan_angle), centre_bin=geometry.centre_bin - first)
+        self._helix, wedges, step_deg = helix, helix.wedges, helix.wedge_step_deg
+        self._angles_deg = np.array(wedges) * step_deg
+        frame, self._bins = self._wedge_bins()
+        # The path reaches as far beyond the wedges as their fans do, with a step to spare for interpolation.
+        lead, tail = math.ceil(-helix.fan_deg[0] / step_deg) + 1, math.ceil(helix.fan_deg[1] / step_deg) + 2
+        path_mm = helix.height_at(np.arange(wedges.start - lead, wedges.stop + tail) * step_deg)
         self._tables = WedgeTables(
             frame,
             geometry.arc_step > 0,
             helix.wedges_per_half_turn,
             directions(self._angles_deg),
             level_slices(frame, path_mm, geometry.slice_mm / self._parts),
-            before,
+            lead,
             self._covered,
             _row_weights(geometry.detector_rows),
         )
         self._filtered_shape = geometry.detector_rows, len(wedges), frame.bins
-        scale = math.radians(step) / geometry.axis_bin_mm
+        scale = math.radians(step_deg) * OVERSAMPLING / geometry.axis_bin_mm
         self._weights = self._cosines * torch.from_numpy(self._tables.row_weights * scale).float()[:, None, None]
         self._responses: dict[str, Tensor] = {}
+
+    def _wedge_bins(self) -> tuple[Frame, NDArray[np.float64]]:
+        """The frame of the wedges, whose rays are evenly spaced, and the detector's bin for each of these."""
+        geometry, frame = self.geometry, subdivided(self._frame, bins=OVERSAMPLING)
+        low, high = np.sin(np.deg2rad(self._helix.fan_deg))
+        offsets = np.arange(math.floor(low * frame.source), math.floor(high * frame.source) + 2)
+        fan_angle = np.arcsin(np.clip(offsets / frame.source, low, high))
+        bins = geometry.centre_bin + self._frame.source * (fan_angle if geometry.arc_step else np.tan(fan_angle))
+        return frame._replace(bins=len(offsets), centre_bin=-float(offsets[0])), bins
 
     def _steps(self, chosen: slice, window: str, like: Tensor) -> tuple[_Cubic, Tensor, _Cubic, Tensor]:
         """From the views to the `chosen` filtered wedges: across views, the weights, across bins, and the filter."""
@@ -95,7 +99,9 @@ class WeightedFbp(ConeFbp):
         views = _Cubic.at(np.interp(angles_deg, helix.angles_deg, np.arange(geometry.views)), 1, geometry.views, like)
         views = views._replace(indices=torch.from_numpy(helix.order.copy()).to(like.device)[views.indices])
         if window not in self._responses:
-            self._responses[window] = torch.from_numpy(ramp_response(len(self._bins), window))
+            self._responses[window] = torch.from_numpy(
+                ramp_response(len(self._bins), window, oversampling=OVERSAMPLING)
+            )
         bins = _Cubic.at(self._bins[None], 2, geometry.bins, like)
         return views, self._weights.to(like), bins, self._responses[window].to(like)
 
