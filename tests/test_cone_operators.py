@@ -176,6 +176,12 @@ def test_a_long_water_cylinder_is_zero_hu_in_every_slice(name):
     assert hu[:, rows, columns].std(0).max() < 3
 
 
+def test_the_plain_ramp_leaves_no_rings_in_a_helix():
+    geometry = finer(helix(views_per_turn=360, slices=2, detector_rows=4), 2)
+    hu = sparsect.to_hu(fbp(0.0192 * phantoms.cone_views(geometry, phantoms.CYLINDER), geometry))
+    assert hu[:, 28:68, 28:68].abs().max() < 1
+
+
 @pytest.mark.parametrize("geometry", [circle(TURN, detector_rows=20, bins=40), replace(helix(1.6), slices=80)])
 def test_fbp_fills_the_covered_voxels_and_no_others(geometry):
     covered = covered_mask(geometry)

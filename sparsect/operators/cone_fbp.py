@@ -31,6 +31,7 @@ class ConeFbp(ABC):
         self._frame = subdivided(frame_of(geometry), slices=self._parts)
         self._thin_shape = self._frame.slices, *geometry.shape[1:]
         self._covered = np.stack(covered_slices(geometry), -1)
+        self._partly_covered = np.diff(self._covered).squeeze(-1) % geometry.slices > 0
         self._cosines = torch.from_numpy((geometry.cone_cosines() / self._parts).astype(np.float32)[:, None])
 
     def reconstruct(self, data: Tensor, volume: Tensor, window: str) -> None:
@@ -55,7 +56,9 @@ class ConeFbp(ABC):
         self._filter_adjoint(filtered, data, window)
 
     def _keep_covered(self, values: Tensor, rows: slice) -> Tensor:
-        """Of the volume's `[:, rows]`."""
+        """Of the volume's `[:, rows]`. The kernels themselves leave out columns that have no covered voxel."""
+        if not self._partly_covered[rows].any():
+            return values
         first, end = (torch.from_numpy(self._covered[rows, :, side].copy()).to(values.device) for side in (0, 1))
         slices = torch.arange(len(values), dtype=torch.int32, device=values.device)[:, None, None]
         return values.where((first <= slices) & (slices < end), 0)

@@ -12,7 +12,9 @@ from .kernels.cone.layout import zero_columns
 from .kernels.cone.tables import frame_of, part_centres, subdivided, tables_of
 from .sampling import add_up, rays_per_bin, repeat
 
-CLOSEST_RAYS = 0.8  # slices between the rays of a column at the axis, below which backprojection slows down
+CLOSEST_RAYS = 0.55  # slices between the rays of a column, below which backprojection is many times slower
+BULK = 0.8  # of the distance to the corners holds nearly all voxels
+NEAREST = 0.25  # of the source's distance; voxels still nearer to it are too few to plan for
 
 
 class Joseph:
@@ -26,7 +28,8 @@ class Joseph:
         self._rays_shape = frame.detector_rows, geometry.views, frame.bins
         self._forward = tables_of(geometry, frame, geometry.slice_mm)
         # A volume that is linear between thick slices is also linear between thinner ones, which meet fewer rays.
-        self._thinner = math.ceil(CLOSEST_RAYS * frame.zoom)
+        nearest = max(1 - BULK * geometry.corner_mm / geometry.source_origin_mm, NEAREST)
+        self._thinner = math.ceil(CLOSEST_RAYS * frame.zoom / nearest)
         frame = frame._replace(slices=(frame.slices + 1) * self._thinner - 1, zoom=frame.zoom / self._thinner)
         self._backward = tables_of(geometry, frame, geometry.slice_mm / self._thinner)
         # The kernels measure lengths from above and in the frame's unit, and each bin is a mean.

@@ -17,6 +17,7 @@ WINDOWS: dict[str, Callable[[Any], Any]] = {
     "hamming": lambda frequency: 0.54 + 0.46 * np.cos(2 * math.pi * frequency),
     "hann": lambda frequency: 0.5 + 0.5 * np.cos(2 * math.pi * frequency),
 }
+ROLL_OFF = 0.3  # cycles per bin, over which an oversampled ramp ends; a sudden end would ring
 
 
 def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0, oversampling: int = 1) -> NDArray[np.float64]:
@@ -24,7 +25,7 @@ def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0, oversa
 
     It is the transform of the sampled kernel: sampling |f| itself would shift all grey values.
     `arc_step` is the angle between the bins of an arc detector, in radians. With `oversampling` bins
-    interpolated for each measured one, the window ends at the detector's own highest frequency.
+    interpolated for each measured one, the response fades out around the detector's own highest frequency.
     """
     length = min(size for base in (2, 3) for n in range(1, 17) if (size := base << n) >= 2 * bins)
     lag = np.minimum(np.arange(length), length - np.arange(length))
@@ -32,7 +33,10 @@ def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0, oversa
     kernel[0] = 0.25
     kernel /= np.sinc(np.minimum(lag, bins - 1) * arc_step / math.pi) ** 2
     frequency = np.arange(length // 2 + 1) * oversampling / length
-    return np.fft.rfft(kernel).real * WINDOWS[window](frequency) * (frequency <= 0.5)
+    response = np.fft.rfft(kernel).real * WINDOWS[window](np.minimum(frequency, 0.5))
+    if oversampling > 1:
+        response *= np.cos(np.clip((frequency - 0.5) / ROLL_OFF + 0.5, 0, 1) * math.pi / 2) ** 2
+    return response
 
 
 def filter_views(sinogram: Tensor, response: Tensor) -> Tensor:

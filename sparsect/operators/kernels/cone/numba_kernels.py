@@ -148,7 +148,7 @@ def _places(bundle: _Bundle, sample: int, member: int, window: Any) -> Any:
     base, index = np.int64(bundle.numbers[np.uintp(BASE + sample + member)]), ints(position)
     fraction = position - index
     if not window:
-        base, index = 0, min(max(index + base, -2), bundle.columns.length)
+        base, index = np.int64(0), min(max(index + base, -2), bundle.columns.length)
     return MARGIN + base, index, fraction
 
 
@@ -200,7 +200,7 @@ def _distribute_with(bundle: _Bundle, samples: Columns, source: tuple[int, int],
             # The weight is a tent, the lower of its rising and its falling side.
             rising = muladd(floats(index) - position, step, step)
             falling = 2 - rising
-            total = pick(samples.values, at, index, 2) * min(rising, falling)
+            total = pick(samples.values, at, index, 2) * max(min(rising, falling), 0)
             for tap in range(1, taps):
                 index, rising, falling = index + 1, rising + step, falling - step
                 weight = falling if tap == taps - 1 else min(rising, falling)
@@ -239,7 +239,7 @@ def _distribute(bundle: _Bundle, samples: Columns, source: tuple[int, int]) -> N
         bundle.first - 1, muladd(bundle.step, samples.length - 1, bundle.first + 1), bundle.columns.length
     )
     shortest = -highest(0 - bundle.step)
-    if highest(bundle.step) > 2 or shortest * (WINDOW - 4 - 2 * ROUNDING) < LANES - 1:
+    if shortest * (WINDOW - 4 - 2 * ROUNDING) < LANES - 1:
         _distribute_singly(bundle, samples, source)
     elif shortest >= 1:
         _distribute_with(bundle, samples, source, vectors, 2)
