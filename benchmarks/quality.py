@@ -22,7 +22,7 @@ for protocol in options.protocols:
         settings = {"filter": "hann"} if (name, protocol) == ("fbp", "lowdose240") else {}
         method, scores, covered = load_method(name, options.weights, **settings), [], []
         try:
-            jobs = [prepare(scan, method) for scan, _ in scored]
+            jobs = [prepare(scan, method, fall_back=False) for scan, _ in scored]
         except sparsect.InputError:
             continue  # a fixed network, on a protocol that is not its own
         for job, (_, truth) in zip(jobs, scored, strict=True):

@@ -71,7 +71,9 @@ def lesions(options: Namespace, methods: dict[str, Method]) -> None:
         masks = {kind: _spheres(volume, kind, random) for kind in LESIONS}
         marked = replace(volume, stack=volume.hu + sum(masks[kind] * LESIONS[kind][1] for kind in masks))
         for name, method in methods.items():
-            after, before = (reconstruct(case(image, "sparse45")[0], method).hu for image in (marked, volume))
+            after, before = (
+                reconstruct(case(image, "sparse45")[0], method, fall_back=False).hu for image in (marked, volume)
+            )
             for kind, mask in masks.items():
                 kept.setdefault((name, kind), []).append((after - before)[mask] / LESIONS[kind][1])
     for (name, kind), shares in kept.items():
@@ -83,7 +85,7 @@ def measured(options: Namespace, methods: dict[str, Method]) -> None:
     unseen = np.arange(scan.geometry.views) % (scan.geometry.views // 60) > 0
     for name, method in (methods | {"fbp": sparsect.Fbp()}).items():
         predicted = sparsect.project(
-            torch.tensor(reconstruct(scan.with_views(60), method).values), scan.geometry
+            torch.tensor(reconstruct(scan.with_views(60), method, fall_back=False).values), scan.geometry
         ).numpy()
         error = np.linalg.norm((predicted - scan.sinogram)[:, unseen]) / np.linalg.norm(scan.sinogram[:, unseen])
         print(f"{name} predicts the quail's other views to {error:.3%}")
@@ -116,7 +118,7 @@ def hard_cases(options: Namespace, methods: dict[str, Method]) -> None:
         # Only the part that a truncated detector covers is scored.
         kept = slice(96, -96) if fault == "truncation" else slice(None)
         for name, method in methods.items():
-            results = [torch.tensor(reconstruct(scan, method).hu) for scan, _ in scored]
+            results = [torch.tensor(reconstruct(scan, method, fall_back=False).hu) for scan, _ in scored]
             if fault == "metal":
                 results = [sparsect.simulation.benchmark_truth(result) for result in results]
             scores = [

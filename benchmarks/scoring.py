@@ -60,5 +60,7 @@ def cases(options: argparse.Namespace, protocol: str) -> Iterator[Case]:
 
 def mean_psnr(method: Method, scored: Iterable[Case]) -> float:
     return float(
-        np.concatenate([psnr(torch.tensor(reconstruct(scan, method).hu), truth) for scan, truth in scored]).mean()
+        np.concatenate(
+            [psnr(torch.tensor(reconstruct(scan, method, fall_back=False).hu), truth) for scan, truth in scored]
+        ).mean()
     )

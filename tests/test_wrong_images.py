@@ -48,6 +48,20 @@ def test_more_noisy_views_help_and_beat_any_blurred_fbp(name, source_ratio):
     assert errors[-1] < min(rmse(gaussian_filter(plain, (0, width, width)), truth) for width in (0, 0.5, 0.7, 1, 2))
 
 
+@pytest.mark.parametrize("name", ["cascade", "tv"])
+def test_sharp_edges_that_no_grid_fits_do_not_turn_into_noise(name):
+    geometry = sparsect.ParallelBeam(angles_deg=np.arange(20) * 9, bins=64, bin_mm=2)
+    views = sparsect.add_poisson_noise(phantoms.sinogram(geometry) * 0.02, 1e6)
+    scan, truth = sparsect.Scan(views, geometry, photons=1e6, mu_water=0.02), phantoms.image(geometry)[None] * 1e3 - 1e3
+    assert rmse(reconstruct(scan, name).hu, truth.numpy()) < rmse(reconstruct(scan, "fbp").hu, truth.numpy())
+
+
+def test_a_missing_wedge_widens_the_interval(cascade):
+    result = reconstruct(scan_of(Protocol(150, 0.8, 1e6), HU[:1]), cascade, uncertainty=True)
+    assert (np.abs(result.hu - HU[:1]) < 1.96 * result.uncertainty.values)[HU[:1] > -900].mean() > 0.85
+    assert result.warnings == ["The views cover only 120°, so edges along the missing directions are lost."]
+
+
 def test_the_two_domains_give_the_same_image(cascade, monkeypatch):
     scan, errors = scan_of(Protocol(112, 180 / 112, 2e4), HU[:1]), []
     for dense in 1e-9, 1e9:
@@ -142,7 +156,7 @@ def test_a_dose_that_contradicts_the_noise_is_set_aside(cascade, photons, scale)
 
 def test_the_cascade_needs_ten_different_views(cascade):
     for protocol in Protocol(1, 1), Protocol(9, 20), Protocol(12, 90):
-        with pytest.raises(InputError, match="at least 10 views.*tv"):
+        with pytest.raises(InputError, match=r"at least 10 views.*tv"):
             reconstruct(scan_of(protocol), cascade)
     assert rmse(reconstruct(scan_of(Protocol(10, 18)), cascade).hu) < 200
 

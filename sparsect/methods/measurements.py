@@ -18,7 +18,7 @@ from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
 from ..operators import Projector, fbp
-from ..quality.noise import MODEL_ERROR, ray_variance
+from ..quality.noise import ray_variance
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import TINY, problem_mean
@@ -46,8 +46,7 @@ class Measurements:
         sinogram, geometry = slab.sinogram, slab.geometry
         variance = ray_variance(sinogram, geometry, slab.photons)
         if cone := isinstance(geometry, ConeBeam):
-            # A row of air alone must not count as exact, since it shares its voxels with others.
-            sinogram, variance = sinogram[None], variance[None] + MODEL_ERROR**2 * sinogram.square().mean()
+            sinogram, variance = sinogram[None], variance[None]
         else:
             sinogram, variance, geometry = merge_repeats(sinogram, variance, geometry)
         if slab.mu_water:

@@ -5,13 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d
 
-from ..geometry import Geometry
+from ..geometry import ConeBeam, Geometry
 from ..simulation.noise import STARVED_COUNT
 from ..solvers.sums import problem_mean
 
 MODEL_ERROR = 3e-4  # between two discretisations, relative to the sinogram's RMS
 LEVELS = 8  # groups of rays, by their line integral
-FOURTH_DIFFERENCE_GAIN = 70  # on the variance of white noise
+EDGE_ERROR = 0.03  # of a view's second difference; more suits sharp objects and costs patients their detail
+SECOND_DIFFERENCE_GAIN, FOURTH_DIFFERENCE_GAIN = 6, 70  # on the variance of white noise
 NORMAL_MEDIAN = 0.6745  # of |x| for a unit normal
 BINNED = 3  # a detector's blur hides noise from bin to bin, but hardly from this many to the next
 CONTRADICTION = 6  # a ratio of variances that neither blur nor electronic noise explains
@@ -35,7 +36,18 @@ def ray_variance(sinogram: Tensor, geometry: Geometry, photons: float | None = N
             _estimate(*pair, geometry) for pair in zip(sinogram.cpu().numpy(), level.cpu().numpy(), strict=True)
         ]
         noise = torch.from_numpy(np.stack(estimates)).to(sinogram)
-    return noise + MODEL_ERROR**2 * problem_mean(sinogram.square()) + 1e-20
+    # A cone's row of air must not count as exact, since it shares its voxels with other rows.
+    cone = isinstance(geometry, ConeBeam)
+    signal = problem_mean(sinogram.square()[None])[0] if cone else problem_mean(sinogram.square())
+    return noise + _edge_variance(sinogram, noise, (0, 2) if cone else (2,)) + MODEL_ERROR**2 * signal + 1e-20
+
+
+def _edge_variance(sinogram: Tensor, noise: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """No grid fits a sharp edge. Such edges lie where views bend along these detector `axes` more than noise would."""
+    bend = torch.zeros_like(sinogram)
+    for axis in (axis for axis in axes if sinogram.shape[axis] > 2):
+        bend.narrow(axis, 1, sinogram.shape[axis] - 2).add_(sinogram.diff(n=2, dim=axis).square_())
+    return _smoothed(bend).sub_(noise, alpha=2 * SECOND_DIFFERENCE_GAIN).clamp_(min=0).mul_(EDGE_ERROR**2)
 
 
 def _has_detail(views: np.ndarray | Tensor) -> bool:

@@ -14,7 +14,8 @@ from .sums import problem_mean
 class StoppingRule:
     """A problem is solved once its iterate moves by no more than `tolerance` (RMS) over `interval` steps.
 
-    It takes at least `fewest` steps. `most` ends an iteration that never settles. A `region` is a mask of all that counts.
+    It takes at least `fewest` steps. `most` ends an iteration that never settles.
+    A `region` is a mask of the elements that count.
     """
 
     tolerance: Tensor | float
