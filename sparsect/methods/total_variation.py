@@ -52,7 +52,7 @@ class Tv(_Iterative):
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         # Fitted on validation patients. Scaling Σ is the same as scaling λ, and keeps the steps alike for all slices.
-        strength = 0.66 * math.sqrt(data.sampling.directions) * _row_noise(data).clamp(min=0.05) ** -0.28
+        strength = 0.66 * math.sqrt(data.sampling.directions) * _row_noise(data).clamp(min=0.1) ** -0.28
         variance = data.variance * (self.weight * strength)
         return primal_dual(
             data.projector, data.sinogram, variance, data.fbp(), data.support, data.chords, data.streak_error / 2

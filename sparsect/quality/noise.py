@@ -11,7 +11,8 @@ from ..solvers.sums import problem_mean
 
 MODEL_ERROR = 3e-4  # between two discretisations, relative to the sinogram's RMS
 LEVELS = 8  # groups of rays, by their line integral
-EDGE_ERROR = 0.03  # of a view's second difference; more suits sharp objects and costs patients their detail
+# Of a view's second difference. More suits sharp objects, and costs patients their detail.
+EDGE_ERROR, CONE_EDGE_ERROR = 0.02, 0.04
 SECOND_DIFFERENCE_GAIN, FOURTH_DIFFERENCE_GAIN = 6, 70  # on the variance of white noise
 NORMAL_MEDIAN = 0.6745  # of |x| for a unit normal
 BINNED = 3  # a detector's blur hides noise from bin to bin, but hardly from this many to the next
@@ -39,15 +40,18 @@ def ray_variance(sinogram: Tensor, geometry: Geometry, photons: float | None = N
     # A cone's row of air must not count as exact, since it shares its voxels with other rows.
     cone = isinstance(geometry, ConeBeam)
     signal = problem_mean(sinogram.square()[None])[0] if cone else problem_mean(sinogram.square())
-    return noise + _edge_variance(sinogram, noise, (0, 2) if cone else (2,)) + MODEL_ERROR**2 * signal + 1e-20
+    edges = (
+        CONE_EDGE_ERROR**2 * _bend(sinogram, noise, (0, 2)) if cone else EDGE_ERROR**2 * _bend(sinogram, noise, (2,))
+    )
+    return noise + edges + MODEL_ERROR**2 * signal + 1e-20
 
 
-def _edge_variance(sinogram: Tensor, noise: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """No grid fits a sharp edge. Such edges lie where views bend along these detector `axes` more than noise would."""
+def _bend(sinogram: Tensor, noise: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The squared second differences along these detector `axes`, less their noise. No grid fits such edges."""
     bend = torch.zeros_like(sinogram)
     for axis in (axis for axis in axes if sinogram.shape[axis] > 2):
         bend.narrow(axis, 1, sinogram.shape[axis] - 2).add_(sinogram.diff(n=2, dim=axis).square_())
-    return _smoothed(bend).sub_(noise, alpha=2 * SECOND_DIFFERENCE_GAIN).clamp_(min=0).mul_(EDGE_ERROR**2)
+    return _smoothed(bend).sub_(noise, alpha=2 * SECOND_DIFFERENCE_GAIN).clamp_(min=0)
 
 
 def _has_detail(views: np.ndarray | Tensor) -> bool:
