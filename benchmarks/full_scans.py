@@ -38,7 +38,7 @@ def _lodopab_case(hu: np.ndarray, random: np.random.Generator) -> tuple[Scan, np
 
 def lodopab(options: Namespace, methods: dict[str, Method]) -> None:
     random = np.random.default_rng(0)
-    scored = [_lodopab_case(volume.hu[0], random) for _, volume in volumes(options)]
+    scored = [_lodopab_case(hu, random) for _, volume in volumes(options) for hu in volume.hu]
     for name, method in (methods | {"fbp": sparsect.Fbp("hann")}).items():
         reconstruct(scored[0][0], method)  # compiles the kernels
         started = time.process_time()
@@ -53,6 +53,7 @@ def lodopab(options: Namespace, methods: dict[str, Method]) -> None:
 def ladder(options: Namespace, methods: dict[str, Method]) -> None:
     """RMSE in HU inside the body, for each method and then for the best blurred FBP."""
     volume = dict(volumes(options))[options.patient]
+    volume = volume.part(0, 1)
     truth = volume.hu[0].clip(-1000)
     body = binary_fill_holes(truth > -500)
 
@@ -75,7 +76,7 @@ if __name__ == "__main__":
     checks = {check.__name__: check for check in (lodopab, ladder)}
     parser = arguments(__doc__)
     parser.add_argument("--checks", nargs="+", default=["lodopab"], choices=checks)
-    parser.add_argument("--patient", help="the folder whose middle slice the ladder uses")
+    parser.add_argument("--patient", help="the folder whose slice the ladder uses")
     parser.set_defaults(slices=1)
     chosen = parser.parse_args()
     for check in chosen.checks:

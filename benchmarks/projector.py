@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--cells", nargs="+", default=CELLS, help="SIZExVIEWS")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16, 256])
     parser.add_argument("--beams", nargs="+", default=["parallel", "fan"])
+    parser.add_argument("--operators", nargs="+", default=["project", "backproject", "fbp"])
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -55,6 +56,8 @@ def main() -> None:
         for size, views in (map(int, cell.split("x")) for cell in options.cells):
             geometry = scan(beam, size, views)
             for name, rivals in peers(geometry, options.device).items():
+                if name not in options.operators:
+                    continue
                 noise = partial(torch.rand, device=options.device)
                 shape = (size, size) if name == "project" else (views, size)
                 # Peers get their better batch: one slice, or as many as fit a small budget.

@@ -28,7 +28,7 @@ SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can re
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
-OVERSHOOT = 1.25  # later stages take small, cautious steps, and get further with longer ones
+OVERSHOOT = 1.5  # later stages take small, cautious steps, and get further with longer ones
 
 
 class Estimate(NamedTuple):

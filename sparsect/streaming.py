@@ -85,14 +85,16 @@ class Stream:
         most = self.size or max(
             FEWEST_SLICES, (BLOCK_VALUES if fitted else FBP_BLOCK_VALUES) // math.prod(geometry.shape[1:])
         )
-        size, halo = math.ceil(len(wanted) / math.ceil(len(wanted) / most)), HALO * fitted
-        for start in wanted[::size]:
-            stop = min(start + size, wanted.stop)
-            padded = geometry.with_slices(start - halo, stop + halo)
-            rows, views, block = padded.window(slice(None))
-            below, above = block.missing_slices(self.radius_mm) if fitted else (0, 0)
-            block = block.with_slices(-below, block.slices + above)
-            sinogram = _checked(scan.read(rows, views), rows)
-            slab = Slab(sinogram, block, range(block.slices), self.photons, water, self.radius_mm)
-            kept = slice(below + halo, below + halo + stop - start)
-            yield Part(slab, kept, covered_mask(geometry.with_slices(start, stop)))
+        size = math.ceil(len(wanted) / math.ceil(len(wanted) / most))
+        # No name here holds a block, so that each is freed before the next is read.
+        return (self._block(geometry, start, min(start + size, wanted.stop), water) for start in wanted[::size])
+
+    def _block(self, geometry: ConeBeam, start: int, stop: int, water: float | None) -> Part:
+        halo = HALO if self.method.fits_measurements else 0
+        rows, views, block = geometry.with_slices(start - halo, stop + halo).window(slice(None))
+        below, above = block.missing_slices(self.radius_mm) if halo else (0, 0)
+        block = block.with_slices(-below, block.slices + above)
+        sinogram = _checked(self.scan.read(rows, views), rows)
+        slab = Slab(sinogram, block, range(block.slices), self.photons, water, self.radius_mm)
+        kept = slice(below + halo, below + halo + stop - start)
+        return Part(slab, kept, covered_mask(geometry.with_slices(start, stop)))
