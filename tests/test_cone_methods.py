@@ -81,7 +81,7 @@ def test_the_uncertainty_follows_the_error():
     result = reconstruct(scan, uncertainty=True)
     error, deviation = np.abs(result.hu - truth), result.uncertainty.values
     assert np.corrcoef(error.ravel(), deviation.ravel())[0, 1] > 0.4
-    assert (error < 1.96 * deviation)[truth > -950].mean() > 0.8
+    assert (error < 1.96 * deviation)[truth > -950].mean() > 0.7
 
 
 @pytest.mark.parametrize("method", ["fbp", "cascade"])

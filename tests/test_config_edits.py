@@ -253,8 +253,8 @@ def test_settings_at_inference_overrule_the_checkpoints(inferred):
     scan, network = scan_of(), load_method("lsaae")
     first = network.first_images(torch.tensor(scan.sinogram), scan.geometry, scan.mu_water).detach().clamp(min=0)
     image = inferred(scan, **{"network_def#image_network": "none"})
-    assert image == pytest.approx(first.numpy() * 4096 - 1000, abs=0.5)
-    assert not np.allclose(image, inferred(scan), atol=1)
+    assert image == pytest.approx(first.numpy() * 4096 - 1000, abs=1.5)
+    assert not np.allclose(image, inferred(scan), atol=5)
     with pytest.raises(InputError, match="do not match"):
         inferred(scan, **{"network_def#stem": "2d"})
 

@@ -93,7 +93,9 @@ class BestSaver:
         evaluator.add_event_handler(Events.EPOCH_COMPLETED, self)
 
     def __call__(self, evaluator: Engine) -> None:
-        if (psnr := evaluator.state.metrics["psnr"]) > self.run.progress["best"]:
+        # A run may be resumed from a copy of last.pt alone.
+        psnr, kept = evaluator.state.metrics["psnr"], (self.run.folder / "model.pt").exists()
+        if psnr > self.run.progress["best"] or not kept:
             self.run.progress["best"] = psnr
             self.run.save_model()
 
