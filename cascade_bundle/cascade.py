@@ -23,6 +23,7 @@ START_STEPS = 3  # at least
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
 FEWEST_STAGES = 6
+SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
@@ -184,7 +185,7 @@ class Cascade(Network):
 
     def stage_count(self, data: Measurements) -> int:
         """Denser scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.sparsity / 16) ** 0.4)))
+        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.sparsity / SPARSEST) ** 0.4)))
 
     def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""

@@ -15,7 +15,7 @@ SLACK_DB = 0.25  # for CPUs that round differently, or have no bfloat16
 @pytest.mark.parametrize(
     ("name", "protocol", "expected_db"),
     [
-        ("cascade", "sparse45", 45.33),
+        ("cascade", "sparse45", 45.15),
         ("cascade", "sparse12", 28.64),
         ("cascade", {"views": 400, "step_deg": 0.45, "photons": 1e5}, 48.32),
         ("lsaae", "sparse45", 34.06),
