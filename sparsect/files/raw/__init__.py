@@ -1,0 +1,1 @@
+"""Readers of raw projections, as scanners save them."""
