@@ -77,7 +77,7 @@ def read_dataset(path: Path | str, header_only: bool = False) -> Dataset:
     return dataset
 
 
-def _looks_like_dicom(path: Path) -> bool:
+def looks_like_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or start[:2] in (b"\x08\x00", b"\x02\x00") or path.suffix.lower() in (".dcm", ".ima")
@@ -96,7 +96,7 @@ def _refusal(dataset: Dataset, get: Any) -> str | None:
     kind = [str(word).strip().upper() for name in ("FrameType", "ImageType") for word in np.atleast_1d(get(name) or [])]
     rescale = str(get("RescaleType") or "HU").strip().upper()
     if dataset.group_dataset(0x7031) and dataset.group_dataset(0x7033):
-        return "DICOM-CT-PD projection data, which is helical and cone-beam; only 2D geometries are supported"
+        return "DICOM-CT-PD, which holds projections for `sparsect reconstruct` and no images"
     if dataset.get("Modality") != "CT":
         return f"of modality {dataset.get('Modality') or 'unknown'}, not CT"
     if {"LOCALIZER", "SCOUT", "TOPOGRAM"} & set(kind):
@@ -223,7 +223,7 @@ def find_series(paths: Iterable[Path]) -> Findings:
     damaged: dict[str | None, list[str]] = defaultdict(list)
     findings = Findings([], {}, [])
     for path in paths:
-        if path.name.startswith("._") or not _looks_like_dicom(path):
+        if path.name.startswith("._") or not looks_like_dicom(path):
             continue
         try:
             with reading(path, "a DICOM image"), warnings.catch_warnings(action="ignore"):
