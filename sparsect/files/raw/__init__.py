@@ -1,1 +1,6 @@
-"""Readers of raw projections, as scanners save them."""
+"""Reads scans as scanners and beamlines save them."""
+
+from .angles import read_angles
+from .formats import is_scan, open_recording
+
+__all__ = ["is_scan", "open_recording", "read_angles"]

@@ -1,0 +1,183 @@
+"""Tells projections, flats and darks apart in a folder, by whole words and by content."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from . import looks
+from .pictures import Picture, frames_of, is_grey, pictures_in
+from .series import Series, series_in
+
+
+def _forms(*stems: str) -> set[str]:
+    return {
+        stem + ending + plural for stem in stems for ending in ("", "field", "image", "frame") for plural in ("", "s")
+    }
+
+
+# With the short names that FleX-ray (di, io) and neutron beamlines (dc, ob) use.
+DARK_WORDS = _forms("dark", "darkcurrent", "black", "offset") | {"di", "dc", "df"}
+FLAT_WORDS = _forms(
+    "flat", "white", "bright", "gain", "open", "openbeam", "empty", "blank", "air", "ref", "reference"
+) | {"io", "i0", "ob", "ff"}
+SINOGRAM_WORDS = _forms("sino", "sinogram")
+SLICE_WORDS = _forms("rec", "reco", "recon", "reconstruction", "slice", "vol", "volume") | {"reconstructed"}
+DERIVED_WORDS = SLICE_WORDS | SINOGRAM_WORDS | _forms("preview", "thumb", "thumbnail", "mask", "scout", "screenshot")
+SAMPLED = 5  # frames that stand for a series
+DOUBT = 0.01  # what each sign of being something else leaves of a series' claim to be the projections
+FEWEST_VIEWS = 8  # of a second scan; fewer are snapshots
+FLAT_LEVELS = (0.3, 1000)  # of a flat's lit level over the projections', from a shorter exposure to a thick object
+MOST_FIELDS = 0.35  # the share at each end of a series that may be flats and darks
+LISTED = 6
+SWAPPED_FIELDS = "The flat field is no brighter than the dark field; they may be swapped."
+
+
+@dataclass
+class Sorted:
+    projections: list[Picture]
+    flats: list[Picture] = field(default_factory=list)
+    darks: list[Picture] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    are_sinograms: bool = False
+
+
+class Candidate:
+    """A series, of which only a few files are opened until it is known to be needed."""
+
+    def __init__(self, series: Series) -> None:
+        self.series, self.first = series, pictures_in(series.files[0])
+        self.count, self.shape, self.dtype = (
+            len(series.files) * len(self.first),
+            self.first[0].shape,
+            self.first[0].dtype,
+        )
+        self.grey = self.dtype.kind in "iuf" and is_grey(self.first[0])
+
+    @cached_property
+    def sample(self) -> looks.Thumbnails:
+        files, middles = self.series.files, (np.arange(SAMPLED) + 0.5) / SAMPLED
+        pictures = [
+            picture for place in np.unique((middles * len(files)).astype(int)) for picture in pictures_in(files[place])
+        ]
+        frames = frames_of([picture for picture in pictures if picture.shape == self.shape] or self.first)
+        return looks.thumbnails(frames, np.unique((middles * len(frames)).astype(int)))
+
+    @property
+    def claim(self) -> float:
+        words = self.series.words.keys()
+        doubts = bool(words & DERIVED_WORDS) + (self.dtype.itemsize == 1) + looks.is_slice(self.sample) / 2
+        if not looks.turns(self.sample):
+            doubts += len(words & (FLAT_WORDS | DARK_WORDS))
+        return self.count * DOUBT**doubts
+
+
+def _listing(labels: list[str]) -> str:
+    return ", ".join(labels[:LISTED]) + (f" and {len(labels) - LISTED} more" if len(labels) > LISTED else "")
+
+
+def _named_field(words: Counter[str]) -> str | None:
+    """The last such word decides, as in `flats_and_darks/flat` or `dark_chocolate_flat`."""
+    named = [word for word in words if word in DARK_WORDS or word in FLAT_WORDS]
+    return None if not named else "dark" if named[-1] in DARK_WORDS else "flat"
+
+
+def _role(other: Candidate, main: Candidate) -> str:
+    """One of flat, dark, scan, misnamed flat, misnamed dark and other."""
+    words = other.series.words - main.series.words
+    if not other.grey or words.keys() & DERIVED_WORDS or other.dtype.itemsize == 1 < main.dtype.itemsize:
+        return "other"
+    named, long = _named_field(words), other.count >= min(FEWEST_VIEWS, main.count)
+    if (other.shape, other.dtype) != (main.shape, main.dtype) and not named and looks.is_slice(other.sample):
+        return "other"
+    if other.shape != main.shape:
+        if named and "gain" not in words:
+            raise InputError(
+                f"{other.series.files[0]} has shape {other.shape}, while the projections have {main.shape}."
+            )
+        return "scan" if long else "other"
+    typical, level = np.median(other.sample, axis=0), looks.lit_level(main.sample)
+    open_beam = looks.is_open_beam(typical, main.sample)
+    # A second sample may be called white_oak, while true flats drift and true darks are all noise.
+    as_named = open_beam if named == "flat" else named == "dark" and looks.is_dark(typical, main.sample)
+    if long and looks.turns(other.sample) and not as_named and not (named and 2 * other.count < main.count):
+        return "scan"
+    if named == "flat":
+        fits = FLAT_LEVELS[0] * level <= looks.lit_level(typical) <= FLAT_LEVELS[1] * level
+        return "flat" if fits else "misnamed flat"
+    if named == "dark":
+        return "dark" if looks.lit_level(typical) < level else "misnamed dark"
+    if open_beam and looks.lit_level(typical) <= FLAT_LEVELS[1] * level and other.count < main.count:
+        return "flat"
+    if other.dtype == main.dtype and looks.is_dark(typical, main.sample) and other.count < main.count:
+        return "dark"
+    return "scan" if long else "other"
+
+
+def _fields_at_ends(found: Sorted) -> None:
+    """Move unnamed flats and darks from both ends of the projections to their own lists."""
+    frames = frames_of(found.projections)
+    core = looks.thumbnails(frames, frames.spread(SAMPLED, MOST_FIELDS, 1 - MOST_FIELDS))
+    flats, darks, reach = [], [], int(MOST_FIELDS * len(frames))
+    for end in range(reach), range(len(frames) - 1, len(frames) - 1 - reach, -1):
+        for number in end:
+            frame = looks.thumbnail(frames.whole(number))
+            if looks.is_dark(frame, core):
+                darks.append(number)
+            elif looks.is_open_beam(frame, core):
+                flats.append(number)
+            else:
+                break
+    # One dark frame alone is more likely a view whose shutter stayed closed, and it has an angle.
+    if not flats and (found.darks or len(darks) < 2):
+        return
+    found.flats += [found.projections[number] for number in sorted(flats)]
+    found.darks += [found.projections[number] for number in sorted(darks)]
+    found.projections = [picture for number, picture in enumerate(found.projections) if number not in {*flats, *darks}]
+    found.notes.append(f"Took {len(flats)} flats and {len(darks)} darks from the ends of the series.")
+
+
+def sort_pictures(folder: Path, files: list[Path]) -> Sorted:
+    candidates = [Candidate(series) for series in series_in(folder, files)]
+    if not (possible := [candidate for candidate in candidates if candidate.grey and candidate.count > 1]):
+        listed = _listing([candidate.series.label for candidate in candidates])
+        raise InputError(
+            f"{folder} needs a numbered series of grey-value projections; it holds {listed or 'no TIFF or PNG'}."
+        )
+    main = max(possible, key=lambda candidate: candidate.claim)
+    roles = {other.series: _role(other, main) for other in candidates if other is not main}
+
+    def having(*wanted: str) -> list[Series]:
+        return [series for series, role in roles.items() if role in wanted]
+
+    if scans := having("scan"):
+        listed = _listing(
+            sorted(f"{series.label} ({len(series.pictures)} pictures)" for series in (main.series, *scans))
+        )
+        raise InputError(f"{folder} holds more than one series of projections: {listed}. Move the others out.")
+    if having("misnamed flat") and having("misnamed dark") and not having("flat"):
+        raise InputError(SWAPPED_FIELDS)
+    if main.series.words.keys() & SLICE_WORDS and looks.is_slice(main.sample) and not having("flat"):
+        raise InputError(f"{folder} holds reconstructed slices ({main.series.label}) and no projections.")
+    # A gain image is the flat only where nothing else is.
+    if any("gain" not in series.words - main.series.words for series in having("flat")):
+        roles |= {series: "other" for series in having("flat") if "gain" in series.words - main.series.words}
+    main.series.check_complete(having("flat", "dark"))
+    flats, darks = ([picture for series in having(role) for picture in series.pictures] for role in ("flat", "dark"))
+    found = Sorted(main.series.pictures, flats, darks)
+    found.are_sinograms = bool(main.series.words.keys() & SINOGRAM_WORDS) and not flats
+    for series in having("flat", "dark"):
+        if not _named_field(series.words - main.series.words):
+            found.notes.append(f"Took {series.label} for the {roles[series]} field, by its content.")
+    for series in having("misnamed flat", "misnamed dark"):
+        found.notes.append(
+            f"Left out {series.label}, whose values are not those of a {roles[series].split()[1]} field."
+        )
+    if others := having("other"):
+        found.notes.append(f"Left out {_listing([series.label for series in others])}.")
+    if not found.are_sinograms:
+        _fields_at_ends(found)
+    return found
