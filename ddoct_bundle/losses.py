@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from sparsect import project
+from sparsect.operators.filters import as_fbp_sees_it
 
 from .ddoct import SINOGRAM_BINS, Restored, sinogram_unit
 from .perceptual import PerceptualDistance
@@ -15,12 +16,15 @@ PERCEPTUAL_SCALE = 0.1  # brings the features' squared error to about the image'
 
 
 class PatchLoss(nn.Module):
-    def __init__(self, weight: float = 1.0) -> None:
+    """L2, with `ramp` that of `as_fbp_sees_it`."""
+
+    def __init__(self, weight: float = 1.0, ramp: bool = False) -> None:
         super().__init__()
-        self.weight = weight
+        self.weight, self.ramp = weight, ramp
 
     def forward(self, output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"l2": self.weight * mse_loss(output, batch["target"])}
+        error = output - batch["target"]
+        return {"l2": self.weight * (as_fbp_sees_it(error) if self.ramp else error).square().mean()}
 
 
 class JointLoss(nn.Module):

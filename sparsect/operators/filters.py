@@ -18,6 +18,7 @@ WINDOWS: dict[str, Callable[[Any], Any]] = {
     "hann": lambda frequency: 0.5 + 0.5 * np.cos(2 * math.pi * frequency),
 }
 ROLL_OFF = 0.3  # cycles per bin, over which an oversampled ramp ends; a sudden end would ring
+TYPICAL_FREQUENCY = 0.04  # of an interpolation error, in cycles per bin; the ramp is about one there
 
 
 def ramp_response(bins: int, window: str = "ramp", arc_step: float = 0.0, oversampling: int = 1) -> NDArray[np.float64]:
@@ -43,3 +44,10 @@ def filter_views(sinogram: Tensor, response: Tensor) -> Tensor:
     """Filter each view with a real frequency `response`, such as `ramp_response` gives. It is its own adjoint."""
     length = 2 * (response.shape[-1] - 1)
     return torch.fft.irfft(torch.fft.rfft(sinogram, length) * response, length)[..., : sinogram.shape[-1]]
+
+
+def as_fbp_sees_it(error: Tensor) -> Tensor:
+    """A sinogram's error with its power weighted by the ramp, which is how much of it reaches the image."""
+    mirrored = torch.cat([error, error.flip(-1)], -1).float()  # a patch's edge is not detail
+    frequency = torch.fft.rfftfreq(mirrored.shape[-1], device=error.device)
+    return filter_views(mirrored, (frequency / TYPICAL_FREQUENCY + 0.1).sqrt())
