@@ -1,3 +1,5 @@
+from .assessment.study import assess as assess
+from .assessment.writing import write_assessment as write_assessment
 from .config import bundle_root as bundle_root
 from .inference import InferenceEvaluator as InferenceEvaluator
 from .inference import ScanInferer as ScanInferer
