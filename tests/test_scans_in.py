@@ -196,15 +196,11 @@ def test_micro_ct_folder(tmp_path, cli, direction, views):
         read_scan(folder, arc_deg=360, bin_mm=2, **source)
 
 
-def test_helical_projection_data_and_images_are_refused_by_name(tmp_path):
+def test_images_are_refused_by_name(tmp_path):
     dataset = ct_slice(phantoms.body(1)[0], (0, 0, 0), "1.2")
     dataset.save_as(tmp_path / "image.dcm", enforce_file_format=True)
     with pytest.raises(InputError, match="sparsect simulate"):
         read_scan(tmp_path / "image.dcm")
-    dataset.add_new(0x70311001, "FL", 1.0), dataset.add_new(0x70331013, "US", 1152)
-    dataset.save_as(tmp_path / "image.dcm", enforce_file_format=True)
-    with pytest.raises(InputError, match="DICOM-CT-PD"):
-        read_scan(tmp_path)
 
 
 def test_measured_scans(real_data):

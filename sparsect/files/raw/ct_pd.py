@@ -26,7 +26,7 @@ from .ct_pd_centre import best_centre
 from .ct_pd_files import KIND, Header, Series, find_series, folders
 from .ct_pd_focal_spots import FocalSpot, Measured
 
-SAMPLED_FOLDERS, SAMPLED_FILES = 32, 3  # that tell whether a tree holds projections
+SAMPLED_FOLDERS, SAMPLED_FILES = 32, 8  # that tell whether a tree holds projections
 IMAGE_SIZE = 512
 STARVED = 15  # a line integral that leaves less than one photon in three million; scanners clip near 17
 LONGEST_GAP_DEG = 5  # that missing views may leave
@@ -43,7 +43,7 @@ def is_ct_pd(path: PathName) -> bool:
     """Whether this is a view of such a scan, or a folder tree with one. Only a few files of each folder are read."""
     found = Path(path).expanduser()
     for files in [iter([found])] if found.is_file() else islice(folders(found), SAMPLED_FOLDERS):
-        for file in islice(filter(looks_like_dicom, islice(files, SAMPLED_FILES**3)), SAMPLED_FILES):
+        for file in filter(looks_like_dicom, islice(files, SAMPLED_FILES)):
             with suppress(InputError):
                 if Header(file).is_ct_pd:
                     return True
@@ -136,7 +136,7 @@ class _Projections:
 
     @cached_property
     def spots(self) -> list[FocalSpot]:
-        """None, if the source is never shifted."""
+        """Empty if the source is never shifted."""
         (shifts, numbers), order = self._shifts, np.argsort(self.nominal.angles_deg)
         if len(shifts) > MOST_SPOTS:
             raise InputError(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
@@ -41,14 +41,14 @@ PRIVATE_TAGS = {
 KEYWORDS = (
     *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "InstanceNumber"),
     *("PatientID", "PatientPosition", "BodyPartExamined"),
-    *("NumberOfFrames", "Rows", "Columns", "BitsAllocated", "PixelRepresentation"),
+    *("NumberOfFrames", "Rows", "Columns", "PixelRepresentation"),
     *("RescaleSlope", "RescaleIntercept", "PixelData"),
 )
 TAGS = {name: Tag(tag) for name, tag in PRIVATE_TAGS.items()} | {name: Tag(name) for name in KEYWORDS}
 # What has to be the same in every view.
 FIXED = (
     *("column pitch", "row pitch", "detector rows", "detector columns", "detector distance", "central element"),
-    *("radius", "Rows", "Columns", "BitsAllocated", "PixelRepresentation"),
+    *("radius", "Rows", "Columns", "PixelRepresentation"),
 )
 SHIFTS = ("angle shift", "z shift", "radius shift")
 
@@ -61,12 +61,12 @@ class Header:
         with reading(path, KIND), warnings.catch_warnings(action="ignore"):  # they can quote patient details
             dataset = pydicom.dcmread(path, force=True, defer_size=2**15, specific_tags=list(TAGS.values()))
             self.syntax = dataset.file_meta.get("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
-        self.elements = {name: dataset.get_item(tag, keep_deferred=True) for name, tag in TAGS.items()}
+        self.elements: dict[str, Any] = {name: dataset.get_item(tag, keep_deferred=True) for name, tag in TAGS.items()}
 
     @property
     def is_ct_pd(self) -> bool:
-        """One private tag may be another maker's."""
-        return sum(self.elements[name] is not None for name in PRIVATE_TAGS) > 1
+        """Tags of a single private group may be another maker's."""
+        return len({tag >> 16 for name, tag in PRIVATE_TAGS.items() if self.elements[name] is not None}) > 1
 
     def raw(self, name: str) -> bytes:
         element = self.elements[name]
@@ -86,12 +86,15 @@ class Header:
     def number(self, name: str) -> float:
         return self.floats(name).item()
 
+    def decimal(self, name: str) -> float:
+        return float(self.required(name).strip(b"\0"))
+
     def count(self, name: str) -> int:
         return int.from_bytes(self.required(name), "little")
 
     def offset(self, name: str) -> int:
         """Where the value starts in the file."""
-        return self.elements[name].value_tell  # type: ignore[union-attr]
+        return self.elements[name].value_tell
 
 
 class View(NamedTuple):
@@ -117,13 +120,11 @@ def _check_supported(header: Header) -> None:
         raise InputError(f"{path} is from a scan with {spectra} spectra; only single-energy {KIND} is read.")
     if header.syntax not in (pydicom.uid.ImplicitVRLittleEndian, pydicom.uid.ExplicitVRLittleEndian):
         raise InputError(f"{path} is stored as {header.syntax.name}; convert it to uncompressed little-endian DICOM.")
-    if header.elements["PixelData"] is None or (
-        header.offset("PixelData") + 2 * header.count("Rows") * header.count("Columns") > path.stat().st_size
-        and header.count("BitsAllocated") == 16
-    ):
+    pixels = header.elements["PixelData"]
+    if pixels is None or pixels.value_tell + pixels.length > path.stat().st_size:
         raise InputError(f"{path} is truncated. Fetch it again, or delete it to go without that view.")
-    if header.count("BitsAllocated") != 16:
-        raise InputError(f"{path} has pixels of {header.count('BitsAllocated')} bits, and {KIND} has 16.")
+    if pixels.length != 2 * header.count("Rows") * header.count("Columns"):
+        raise ValueError("its pixels are not Rows × Columns values of 16 bits")
 
 
 def _view(header: Header) -> View:
@@ -134,11 +135,12 @@ def _view(header: Header) -> View:
         counted = len(header.raw("photons")) == 4 * header.count("detector columns")
         view = View(
             header.path,
-            int(header.required("InstanceNumber").strip(b"\0")),
+            int(header.decimal("InstanceNumber")),
             header.number("angle"),
             header.number("z"),
             shift,
-            *(float(header.required(name).strip(b"\0")) for name in ("RescaleSlope", "RescaleIntercept")),  # type: ignore[call-arg]
+            header.decimal("RescaleSlope"),
+            header.decimal("RescaleIntercept"),
             header.offset("PixelData"),
             header.offset("photons") if counted else 0,
             float(header.floats("photons").max()) if counted else 0.0,
@@ -175,7 +177,7 @@ def folders(path: Path) -> Iterator[Iterator[Path]]:
     """The files of each folder in a tree, without the hidden ones that a desktop leaves."""
     for folder, inner, names in os.walk(path):
         inner.sort()
-        yield (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield filter(Path.is_file, (Path(folder, name) for name in sorted(names) if not name.startswith(".")))
 
 
 def _without_copies(views: list[View]) -> list[View]:

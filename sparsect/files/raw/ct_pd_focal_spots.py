@@ -45,13 +45,13 @@ class FocalSpot:
 
     @cached_property
     def _rays(self) -> tuple[Floats, Floats, Floats]:
-        """For the rays of a plain view: how far on the nominal angle is that measures each, its column and its row."""
+        """Where the rays of a plain view were measured: so many radians on, in this column, and in this row."""
         nominal, plain, (shift_angle, shift_z, shift_radius) = self.nominal, self.plain, self.shift
         radius, distance = nominal.source_origin_mm + shift_radius, nominal.source_detector_mm
         plain_fan, from_axis = plain.rays()
         fan = np.arcsin(from_axis / radius)
-        turned = fan - plain_fan - shift_angle
-        # From the nominal source: across the detector, and towards it.
+        turned = fan - plain_fan - shift_angle + np.deg2rad(plain.angles_deg[0] - nominal.angles_deg[0])
+        # The spot as seen from the nominal source, across the detector and towards it, and its ray's way to there.
         across, along = radius * np.sin(shift_angle), nominal.source_origin_mm - radius * np.cos(shift_angle)
         sine, cosine = np.sin(fan - shift_angle), np.cos(fan - shift_angle)
         if nominal.detector == "arc":
@@ -60,7 +60,7 @@ class FocalSpot:
         else:
             length = (distance - along) / cosine
             offset = across + length * sine
-        turned += np.deg2rad(plain.angles_deg[0] - nominal.angles_deg[0])
+        # The ray from the spot that passes the axis at the plain ray's height.
         feed = np.diff(nominal.source_heights_mm[[0, -1]]) / np.deg2rad(np.diff(nominal.angles_deg[[0, -1]]))
         below = plain.source_heights_mm[0] - nominal.source_heights_mm[0] - shift_z - feed * turned
         heights = (np.arange(plain.detector_rows)[:, None] - plain.centre_row) * plain.row_mm
