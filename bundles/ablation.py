@@ -18,12 +18,20 @@ from sparsect.files.faults import existing
 
 from .console import say
 from .methods import import_beside, packaged_bundle
-from .report.writing import as_text
+from .report.page import render
+from .report.patients import numbered
+from .report.ranking import Scored, Standings
+from .report.summary import summaries
+from .report.tables import as_text
 from .training.run import write_json
+from .training.saved_split import SETTINGS_FILE
+from .training.split import Split
 from .training.tracking import Tracker
 
 FULL = "full"
 METRICS = {"psnr": 2, "ssim": 4, "vif": 3, "rmse": 1}
+
+Evaluation = dict[str, Any]  # a run's metrics.json
 
 
 def _not_about_folders(record: logging.LogRecord) -> bool:
@@ -80,7 +88,7 @@ class Ablation:
             raise InputError(f"{self.folder} holds an ablation with other settings; name another --output.")
         return state | {"plan": plan, "variants": started | texts}
 
-    def _score(self, name: str, variant: list[Path], seed: int, parent: str) -> dict[str, float]:
+    def _score(self, name: str, variant: list[Path], seed: int, parent: str) -> Evaluation:
         folder = self.folder / f"{name}-seed{seed}"
         if not (folder / "metrics.json").exists():
             say(f"Training {name} with seed {seed}.")
@@ -100,7 +108,7 @@ class Ablation:
                 "val_slices": self.test_slices,
             }
             run_bundle("evaluation", [*files, self.configs / "evaluate.json"], **shared | scoring)
-        return json.loads((folder / "metrics.json").read_text())["metrics"]
+        return json.loads((folder / "metrics.json").read_text())
 
     def run(self, names: list[str] | None = None, seeds: int = 2) -> None:
         variants = self._variants(names)
@@ -110,8 +118,35 @@ class Ablation:
             write_json(self.folder / "ablation.json", state | {"run_id": parent.run_id})
             results = {FULL: [self._score(FULL, [], seed, parent.run_id) for seed in range(seeds)]}
             results |= {name: [self._score(name, [path], 0, parent.run_id)] for name, path in variants.items()}
-            self._write_table(results)
+            self._write_table({name: [run["metrics"] for run in runs] for name, runs in results.items()})
             parent.file(self.folder / "table.md")
+            self._write_report(results)
+
+    def _patients(self, volumes: list[str]) -> list[int]:
+        """Those of the test volumes, as training told them apart."""
+        first = self.folder / f"{FULL}-seed0"
+        used = json.loads((first / SETTINGS_FILE).read_text())
+        split = Split(
+            str(self.dataset_dir), paired=used.get("paired", False), cache_dir=used["cache_dir"], follow=first
+        )
+        names = {str(entry.path.relative_to(split.root)): name for entry, name in split.patients.items()}
+        return numbered([names.get(volume, volume) for volume in volumes])
+
+    def _write_report(self, results: dict[str, list[Evaluation]]) -> None:
+        volumes = results[FULL][0]["volumes"]
+        cases = [Scored(patient, {name: {} for name in results}) for patient in self._patients(volumes)]
+        for name, (first_seed, *_) in results.items():
+            for row in first_seed["slices"]:
+                for metric in METRICS.keys() & row.keys():
+                    cases[row["volume"]].scores[name].setdefault(metric, []).append(row[metric])
+        found = summaries(Standings(cases))
+        seeds = [run["metrics"]["psnr"] for run in results[FULL]]
+        with staged(self.folder / "report.html", True) as draft:
+            page = render("ablation.html", bundle=self.bundle, summaries=found, seeds=seeds)
+            draft.write_text(page, "utf-8", "backslashreplace")
+        for summary in found:
+            say(f"{summary.claim} {summary.evidence}")
+        say(f"Report: {self.folder / 'report.html'}")
 
     def _write_table(self, results: dict[str, list[dict[str, float]]]) -> None:
         paper = json.loads((self.configs / "metadata.json").read_text()).get("published_ablations", {})

@@ -2,47 +2,93 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
-from scipy import stats
+from numpy.typing import NDArray
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.files.faults import existing
 from sparsect.files.scans import is_scan
+from sparsect.reconstruction import Piece
 from sparsect.simulation import get_protocol
 from sparsect.stack import Slices, slabs
 
 from ..console import notes_about
 from ..methods import prepare
-from ..scoring import benchmark_slices, scored_slices
+from ..scoring import benchmark_slices, scored_slices, unlogged_warnings
+from .gallery import Gallery, Layer
+from .metrics import HEADLINES, METRICS, worst
+from .ranking import Scores
 from .unseen import unseen_errors
 
-SHOWN_SLICES = 24  # over all cases, but at least three of each
+BODY_HU = -950  # air is known exactly, and would flatter an uncertainty
+NORMAL_95 = 1.96
+
+Advance = Callable[[int], object]
 
 
 @dataclass
 class Case:
-    """An image has a truth. A measured scan has none, so some of its views are kept back to be predicted."""
+    """An image has a truth. A scan file has none, so some of its views are kept back to be predicted."""
 
     name: str  # a number or the user's label: nothing from a path or a header, since reports get passed on
     scan: Scan
     scored: range  # the slices that are reconstructed
     truth: Volume | None = None
     whole: Scan | None = None
-    shown: list[int] = field(default_factory=list)
-    pictures: dict[str, list[Any]] = field(default_factory=dict)
-    scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # label, metric, slice
+    patient: int = 1
+    scores: Scores = field(default_factory=dict)
     warnings: dict[str, list[str]] = field(default_factory=dict)  # by label
+    gallery: Gallery = field(init=False)
 
     @property
-    def patient(self) -> str:
-        return self.scan.study.get("PatientID") or self.name
+    def is_anatomy(self) -> bool:
+        """Whether its axes are a patient's, and not just those of the scanner."""
+        return self.scan.simulated or bool(self.scan.study)
+
+    @property
+    def has_unused_views(self) -> bool:
+        return self.whole is not None and self.whole.geometry.views > self.scan.geometry.views
+
+    @property
+    def notes(self) -> list[str]:
+        return list(getattr(self.whole or self.scan, "notes", ()))
+
+    @property
+    def about(self) -> str:
+        scan, (slices, rows, columns) = self.scan, self.scan.shape
+        kind = "Simulated scan file" if scan.simulated else "Measured scan"
+        beam = "cone" if scan.is_cone_beam else "fan" if isinstance(scan.geometry, sparsect.FanBeam) else "parallel"
+        of_all = f" of {self.whole.geometry.views}" if self.whole and self.has_unused_views else ""
+        scored = f", of which {self.scored[0]} to {self.scored[-1]} are scored" * (len(self.scored) < slices)
+        return (
+            f"{'Image with a simulated scan' if self.truth else kind}: {beam} beam, {scan.geometry.views}{of_all} "
+            f"views. {slices} slice{'s' * (slices > 1)} of {rows} × {columns} in {scan.unit}{scored}."
+        )
+
+    @property
+    def slice_metrics(self) -> list[str]:
+        """Those with a value for each slice. A ray of a cone beam belongs to none."""
+        whole_scan = {"residual", "seconds_per_slice", *["unseen_error"] * self.scan.is_cone_beam}
+        return [name for name in METRICS if name not in whole_scan and any(name in own for own in self.scores.values())]
+
+    @property
+    def headline(self) -> str | None:
+        return next((name for name in HEADLINES if name in self.slice_metrics), None)
+
+    @property
+    def worst_slices(self) -> dict[str, int]:
+        """By label, counted from the first that is scored."""
+        metric = self.headline
+        return {label: worst(metric, own[metric]) for label, own in self.scores.items()} if metric else {}
 
 
 def open_case(
@@ -61,12 +107,6 @@ def open_case(
     return Case(name, used.with_views(views), range(whole.shape[0]), whole=whole)
 
 
-def choose_shown(cases: list[Case]) -> None:
-    for case in cases:
-        spread = np.linspace(case.scored[0], case.scored[-1], max(3, SHOWN_SLICES // len(cases)))
-        case.shown = sorted(set(spread.round().astype(int).tolist()))
-
-
 def _small_part(slab: sparsect.Slab) -> sparsect.Slab:
     if not isinstance(slab.geometry, sparsect.ConeBeam):
         return replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram))))
@@ -75,7 +115,7 @@ def _small_part(slab: sparsect.Slab) -> sparsect.Slab:
     return replace(slab, sinogram=slab.sinogram[rows][:, views], geometry=block, wanted=range(block.slices))
 
 
-def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
+def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Piece]:
     """The method's own time: reading or simulating the scan is left out, and so is compiling on the first call."""
     method = job.method
     spent: list[float] = []
@@ -94,37 +134,52 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Slices]:
     for piece in job:
         seconds += [sum(spent) / len(piece.values)] * len(piece.values)
         spent.clear()
-        yield piece.values
+        yield piece
 
 
-def _record(
-    case: Case, label: str, results: Iterator[Slices], benchmark: bool, advance: Callable[[int], object]
-) -> None:
-    scores, pictures = case.scores.setdefault(label, {}), case.pictures.setdefault(label, [])
-    if case.truth:
-        truths = []
-        for number, (image, truth, metrics) in enumerate(scored_slices(results, case.truth, benchmark), case.scored[0]):
-            for name, value in metrics.items():
-                scores.setdefault(name, []).append(value)
-            if number in case.shown:
-                pictures.append(image.numpy().copy())
-                truths.append(truth.numpy().clip(min=-1000))
-            advance(1)
-        case.pictures = {"": truths} | case.pictures
-        return
+def _coverage(image: NDArray, truth: NDArray, deviation: NDArray) -> float:
+    body = truth > BODY_HU
+    return 100 * float((np.abs(image - truth) <= NORMAL_95 * deviation)[body].mean()) if body.any() else np.nan
 
-    def shown() -> Iterator[Slices]:
-        done = 0
-        for images in results:
-            pictures.extend(image.copy() for number, image in enumerate(images, done) if number in case.shown)
-            yield images
-            done += len(images)
-            advance(len(images))
 
-    if not case.whole or case.whole.geometry.views == case.scan.geometry.views:
-        deque(shown(), maxlen=0)
-    elif errors := unseen_errors(case.whole, case.scan, shown()):
-        scores["unseen_error"] = errors
+def _record(case: Case, label: str, pieces: Iterable[Piece], benchmark: bool, advance: Advance) -> None:
+    """Score a method's result, and hand it to the gallery."""
+    scores, deviations = case.scores.setdefault(label, {}), deque[NDArray]()
+    with ExitStack() as recordings:
+        recorder = cache(lambda *layer: recordings.enter_context(case.gallery.recording(Layer(*layer))))
+
+        def recorded() -> Iterator[Slices]:
+            for values, error in pieces:
+                for number, image in enumerate(values):
+                    recorder("image", label)(image)
+                    if error is not None:
+                        recorder("uncertainty", label)(error[number])
+                if case.truth and error is not None:
+                    deviations.extend(error)
+                yield values
+                advance(len(values))
+
+        if case.truth:
+            for image, truth, metrics in scored_slices(recorded(), case.truth, benchmark):
+                if deviations:
+                    metrics["coverage"] = _coverage(image.numpy(), truth.numpy(), deviations.popleft())
+                for name, value in metrics.items():
+                    scores.setdefault(name, []).append(value)
+                if len(case.scores) == 1:
+                    recorder("reference", "Truth")(truth.numpy())
+        elif not case.whole or not case.has_unused_views:
+            deque(recorded(), maxlen=0)
+        elif errors := unseen_errors(case.whole, case.scan, recorded()):
+            scores["unseen_error"] = errors
+
+
+def _record_all_views(case: Case, whole: Scan) -> None:
+    """The nearest thing to a truth that a scan has. It is only shown, and no score rests on it."""
+    layer = Layer("reference", f"FBP of all {whole.geometry.views} views")
+    with unlogged_warnings(), case.gallery.recording(layer) as add:
+        for piece in prepare(whole, "fbp"):
+            for image in piece.values:
+                add(image)
 
 
 def open_result(case: Case, path: Path) -> Volume:
@@ -151,43 +206,19 @@ def job_for(case: Case, method: Method) -> Reconstruction:
 
 
 def run_case(
-    case: Case, entrants: dict[str, Method | Volume], benchmark: bool, advance: Callable[[int], object]
+    case: Case, entrants: dict[str, Method | Volume], benchmark: bool, spool: IO[bytes], advance: Advance
 ) -> None:
+    scan = case.scan
+    placement = replace(scan.placement, centres_mm=scan.placement.centres_mm[case.scored])
+    case.gallery = Gallery((len(case.scored), *scan.shape[1:]), scan.spacing_mm, placement, scan.unit, spool)
     for label, entrant in entrants.items():
         if isinstance(entrant, Volume):
-            _record(case, label, slabs(entrant.stack), benchmark, advance)
+            _record(case, label, (Piece(slab, None) for slab in slabs(entrant.stack)), benchmark, advance)
             continue
         with notes_about(f"{case.name}, {label}"):
             job, seconds = job_for(case, entrant), list[float]()
             _record(case, label, _timed(job, seconds), benchmark, advance)
         case.warnings[label] = job.warnings
         case.scores[label] |= {"residual": [100 * job.residual], "seconds_per_slice": seconds}
-
-
-def paired_differences(cases: list[Case], baseline: str) -> list[dict[str, Any]]:
-    """Each label minus `baseline`, with Student's 95% interval over patients. Slices are not independent."""
-    gaps: dict[tuple[str, str], dict[str, list[float]]] = {}
-    for case in cases:
-        for label, scores in case.scores.items():
-            for metric in "psnr", "ssim", "vif", "rmse", "unseen_error":
-                if label != baseline and metric in scores:
-                    gap = np.subtract(scores[metric], case.scores[baseline][metric])
-                    gaps.setdefault((label, metric), {}).setdefault(case.patient, []).extend(gap)
-    rows = []
-    for (label, metric), patients in gaps.items():
-        means = np.array([np.mean(values) for values in patients.values()])
-        half = stats.t.ppf(0.975, len(means) - 1) * stats.sem(means) if len(means) > 1 else None
-        ends = {"low": half and means.mean() - half, "high": half and means.mean() + half}
-        if half == 0:
-            ends = dict.fromkeys(ends, means.mean())
-        rows.append(
-            {
-                "method": label,
-                "baseline": baseline,
-                "metric": metric,
-                "patients": len(means),
-                "mean": means.mean(),
-                **ends,
-            }
-        )
-    return rows
+    if case.whole and case.has_unused_views:
+        _record_all_views(case, case.whole)

@@ -1,76 +1,36 @@
 """The report's three files."""
 
-import base64
 import csv
-import io
 import json
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader
-from PIL import Image
 
 from sparsect.files.atomic import staged
 
-from .comparison import Case, paired_differences
+from .budget import choose_pictures
+from .comparison import Case
+from .gallery import Place
+from .metrics import METRICS, defined
+from .page import render
+from .plots import colour
+from .ranking import Scored, Standings
+from .summary import summaries
+from .tables import as_text
+from .viewer import describe, picture_id
 
 FILES = ("report.html", "metrics.csv", "metrics.json")
-TITLES = {
-    "psnr": ("PSNR, dB", 2),
-    "ssim": ("SSIM", 3),
-    "vif": ("VIF", 3),
-    "rmse": ("RMSE, HU", 1),
-    "soft_psnr": ("Soft-tissue PSNR, dB", 2),
-    "soft_bias": ("Soft-tissue bias, HU", 1),
-    "unseen_error": ("Error on unused views, %", 2),
-    "residual": ("Residual on used views, %", 3),
-    "seconds_per_slice": ("Seconds per slice", 3),
-}
-STORED_OFFSET = 2048
+MEGABYTE = 10**6
 
 
-def as_text(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _png(hu: np.ndarray) -> str:
-    """Sixteen bits in the red and green channels, which the page windows as the reader likes."""
-    stored = np.rint(hu + STORED_OFFSET).clip(0, 65_535).astype(np.uint16)
-    buffer = io.BytesIO()
-    Image.fromarray(np.stack([stored >> 8, stored & 255, 0 * stored], -1).astype(np.uint8)).save(buffer, "png")
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def _gallery(case: Case) -> dict[str, Any]:
-    calibrated = case.scan.unit == "HU"
-    # Without HU the windows are placed as if the bright part of the object were water.
-    water = 1 if calibrated else max(np.percentile(next(iter(case.pictures.values())), 90), 1e-30)
-    panels = [
-        {
-            "title": label or "Truth",
-            "slices": [_png(image if calibrated else 1000 * (image / water - 1)) for image in images],
-        }
-        for label, images in case.pictures.items()
-    ]
-    height, width = np.multiply(case.scan.shape[1:], case.scan.spacing_mm)
-    return {
-        "name": case.name,
-        "numbers": case.shown,
-        "calibrated": calibrated,
-        "aspect": width / height,
-        "panels": panels,
-    }
-
-
-def summary(cases: list[Case]) -> list[dict[str, Any]]:
+def case_rows(cases: list[Case]) -> list[dict[str, Any]]:
     """A row per case and method: each metric's mean, and its standard deviation over slices."""
     return [
         {"case": case.name, "method": label, "slices": len(case.scored), "views": case.scan.geometry.views}
         | {
-            f"{metric}{suffix}": float(reduce(values))
+            f"{metric}{suffix}": float(reduce(defined(metric, values)))
             for metric, values in scores.items()
             for suffix, reduce in (("", np.mean), ("_sd", np.std))
         }
@@ -80,23 +40,62 @@ def summary(cases: list[Case]) -> list[dict[str, Any]]:
     ]
 
 
-def write_report(folder: Path, cases: list[Case], setup: str, overwrite: bool) -> None:
-    rows = summary(cases)
-    differences = paired_differences(cases, rows[0]["method"])
+def standings_of(cases: list[Case]) -> Standings:
+    return Standings([Scored(case.patient, case.scores) for case in cases])
+
+
+def _page(cases: list[Case], content: dict[str, Any], max_mb: float) -> tuple[bytes, list[list[Place]]]:
+    standings = standings_of(cases)
+    metrics = {name: about for name, about in METRICS.items() if any(name in row for row in content["summary"])}
+    fixed = content | {"summaries": summaries(standings), "cases": cases, "metrics": metrics}
+    legend = {
+        "methods": [{"label": label, "colour": colour(standings, label)} for label in standings.labels],
+        "metrics": {name: about._asdict() | {"title": about.title} for name, about in metrics.items()},
+    }
+
+    def with_pictures(chosen: list[list[Place]]) -> bytes:
+        pairs = list(zip(cases, chosen, strict=True))
+        pictures = (
+            (picture_id(index, case, place), case.gallery.text(place))
+            for index, (case, places) in enumerate(pairs)
+            for place in places
+        )
+        report = legend | {"cases": [describe(*pair) for pair in pairs]}
+        return render("report.html", **fixed, report=report, pictures=pictures).encode("utf-8", "backslashreplace")
+
+    chosen = choose_pictures(cases, max_mb * MEGABYTE - len(with_pictures([[] for _ in cases])))
+    return with_pictures(chosen), chosen
+
+
+def _case_facts(case: Case, places: list[Place]) -> dict[str, Any]:
+    return {
+        "case": case.name,
+        "patient": case.patient,
+        "first_slice": case.scored.start,
+        "worst_slices": {label: case.scored[number] for label, number in case.worst_slices.items()},
+        "pictured_slices": [case.scored[place.position] for place in places if place.plane == 0],
+    }
+
+
+def write_report(folder: Path, cases: list[Case], setup: str, overwrite: bool, max_mb: float) -> dict[str, Any]:
+    """Returns what metrics.json holds."""
+    rows, standings = case_rows(cases), standings_of(cases)
     columns = [*dict.fromkeys(name for row in rows for name in row if name != "warnings"), "warnings"]
-    pages = Environment(loader=FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True)
-    titles = {name: title for name, title in TITLES.items() if name in columns}
-    content = {"setup": setup, "summary": rows, "differences": differences}
+    content: dict[str, Any] = {"setup": setup, "summary": rows, "differences": standings.differences()}
+    html, chosen = _page(cases, content, max_mb)
+    content |= {
+        "slices": {case.name: case.scores for case in cases},
+        "ranking": {metric: group.ranked(metric) for metric, group in standings.by_headline().items()},
+        "cases": list(map(_case_facts, cases, chosen)),
+    }
     with ExitStack() as outputs:
         page, table, data = (outputs.enter_context(staged(folder / name, overwrite)) for name in FILES)
-        html = pages.get_template("report.html").render(
-            content, titles=titles, offset=STORED_OFFSET, cases=list(map(_gallery, cases))
-        )
-        page.write_text(html, "utf-8", "backslashreplace")
-        data.write_text(json.dumps(content | {"slices": {case.name: case.scores for case in cases}}, indent=1))
+        page.write_bytes(html)
+        data.write_text(json.dumps(content, indent=1))
         with table.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
             for row in rows:
                 cells = row | {"warnings": " ".join(row["warnings"])}
                 writer.writerow({name: as_text(cell) for name, cell in cells.items()})
+    return content

@@ -1,0 +1,146 @@
+"""The top of a report: which method is best, by how much and how surely."""
+
+import base64
+import io
+import warnings
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from .metrics import METRICS, Metric, defined
+from .page import PLOT_STYLE, inline_svg
+from .plots import colour, difference_plot, score_plot
+from .ranking import Difference, Standings
+from .tables import Cell, Table, as_csv, as_latex
+
+UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+MEDIA_TYPES = {"pdf": "application/pdf", "svg": "image/svg+xml"}
+CHECKS = ("residual", "coverage")  # these compare no methods, so they are only listed by case
+
+
+class Plot(NamedTuple):
+    svg: Markup
+    caption: str
+    downloads: dict[str, str]  # addresses by file name
+
+
+class Summary(NamedTuple):
+    metric: Metric
+    claim: str
+    evidence: str
+    table: Table
+    colours: dict[str, str]
+    plots: list[Plot]
+    downloads: dict[str, str]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _interval(about: Metric, difference: Difference) -> str:
+    return f"{about.text(difference.low, '+')} to {about.text(difference.high, '+')}"
+
+
+def verdict(standings: Standings, metric: str) -> tuple[str, str]:
+    """A claim, and the evidence for it."""
+    about, (best, *others) = METRICS[metric], standings.ranked(metric)
+    noun, name = ("patient", about.name) if metric == "psnr" else ("scan", about.name.lower())
+    patients = len(standings.by_patient(best, metric))
+    score = f"a mean {name} of {about.text(standings.mean(best, metric))} {about.unit}"
+    if not others:
+        return f"{best} has {score}.", "It is the only method here, so nothing is ranked."
+    second, baseline = others[0], standings.labels[0]
+
+    def lead(other: str) -> str:
+        gap = abs(standings.difference(best, other, metric).mean)
+        return f"{about.text(gap)} {'points' if about.unit == '%' else about.unit} better than {other}"
+
+    difference = standings.difference(best, second, metric)
+    if np.isnan(difference.mean):
+        return f"{best} has {score}.", f"{second} has no score to compare it with."
+    if not float(about.text(difference.mean)):
+        return f"{best} and {second} are level, with {score}.", ""
+    claim = f"{best} {'is best' if difference.is_sure else 'leads'}, with {score}: {lead(second)}"
+    claim += "." if baseline in (best, second) else f", and {lead(baseline)}."
+    wins = []
+    if patients > 1:
+        wins.append(f"{(about.sense * standings.gaps(best, second, metric) > 0).sum()} of {counted(patients, noun)}")
+    if len(slices := standings.slices_ahead(best, second, metric)) > len(standings.cases):
+        wins.append(f"{sum(slices)} of {counted(len(slices), 'slice')}")
+    evidence = f"It beats {second} in {' and '.join(wins)}. " if wins else ""
+    if patients == 1:
+        return claim, f"{evidence}One {noun} gives no interval, so the order may differ for others."
+    evidence += f"The 95% interval of their difference is {_interval(about, difference)}, "
+    return claim, evidence + ("so the lead is clear." if difference.is_sure else "so the lead may be chance.")
+
+
+def _column(standings: Standings, metric: str) -> dict[str, Cell]:
+    about, best = METRICS[metric], standings.ranked(metric)[0]
+    ranks, cells = bool(about.sense) and len(standings.labels) > 1, {}
+    for label in standings.labels:
+        means = defined(metric, list(standings.by_patient(label, metric).values()))
+        spread = about.text(float(np.std(means, ddof=1))) if means[1:] and metric != "seconds_per_slice" else ""
+        text = about.text(standings.mean(label, metric))
+        cells[label] = Cell(text, spread, ranks and text == about.text(standings.mean(best, metric)))
+    return cells
+
+
+def ranking_table(standings: Standings, metric: str) -> Table:
+    about, (baseline, *others) = METRICS[metric], standings.labels
+    present = [name for name in METRICS if any(standings.by_patient(label, name) for label in standings.labels)]
+    columns = [(METRICS[name].title, _column(standings, name)) for name in present if name not in CHECKS]
+    patients = len(standings.by_patient(baseline, metric))
+    gaps = {label: standings.difference(label, baseline, metric) for label in others}
+    if others and patients > 1:
+        columns.insert(1, ("95% interval", {label: Cell(_interval(about, gap)) for label, gap in gaps.items()}))
+    if others:
+        cells = {label: Cell(about.text(gap.mean, "+")) for label, gap in gaps.items()}
+        columns.insert(1, (f"Against {baseline}", cells))
+    caption = f"Mean{' ± SD' * (patients > 1)} over {counted(patients, 'patient' if metric == 'psnr' else 'scan')}."
+    caption += " The best figures are bold." * bool(others)
+    rows = {label: [cells.get(label, Cell("")) for _, cells in columns] for label in standings.ranked(metric)}
+    return Table(caption, [title for title, _ in columns], rows)
+
+
+def _address(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _plot(figure: Figure, name: str, caption: str) -> Plot:
+    downloads = {}
+    for kind, metadata in UNDATED.items():
+        figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata)
+        downloads[f"{name}.{kind}"] = _address(file.getvalue(), MEDIA_TYPES[kind])
+    return Plot(inline_svg(figure, caption), caption, downloads)
+
+
+def _summary(standings: Standings, metric: str) -> Summary:
+    about, table = METRICS[metric], ranking_table(standings, metric)
+    noun, several = (
+        "patient" if metric == "psnr" else "scan",
+        len(standings.by_patient(standings.labels[0], metric)) > 1,
+    )
+    plots = [_plot(score_plot(standings, metric), metric, f"{about.name}: a dot per {noun}, and their mean.")]
+    if standings.labels[1:]:
+        caption = f"Each {noun}'s difference from {standings.labels[0]}, and the mean"
+        caption += " with its 95% interval." if several else "."
+        plots.append(_plot(difference_plot(standings, metric), f"{metric}-differences", caption))
+    downloads = {
+        f"{metric}-table.tex": _address(as_latex(table).encode(), "application/x-tex"),
+        f"{metric}-table.csv": _address(as_csv(table).encode("utf-8-sig", "backslashreplace"), "text/csv"),
+    }
+    colours = {label: colour(standings, label) for label in standings.labels}
+    return Summary(about, *verdict(standings, metric), table, colours, plots, downloads)
+
+
+def summaries(standings: Standings) -> list[Summary]:
+    """What templates/summary.html shows."""
+    # Journals ask for TrueType, and text that can still be edited.
+    style = PLOT_STYLE | {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "sparsect"}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws labels with its own fonts
+        return [_summary(group, metric) for metric, group in standings.by_headline().items()]
