@@ -10,8 +10,10 @@ from .listing import PICTURE_SUFFIXES, TIFF_SUFFIXES, files_in, with_suffix
 
 AXES = ("vertical", "horizontal")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx", ".nx5", ".nexus")
-SCAN_SUFFIXES = (".npz", ".npy", *HDF5_SUFFIXES, *TIFF_SUFFIXES)
-IMAGE_SUFFIXES = (".dcm", ".ima", ".nii", ".gz")
+SETTINGS_SUFFIXES = (".xtekct", ".log")
+SCAN_SUFFIXES = (".npz", ".npy", ".mat", *HDF5_SUFFIXES, *TIFF_SUFFIXES, *SETTINGS_SUFFIXES)
+NIFTI_SUFFIXES = (".nii", ".gz")
+IMAGE_SUFFIXES = (".dcm", ".ima", *NIFTI_SUFFIXES)
 DICOM_MARK = slice(128, 132)
 MOST_PREVIEWS = 8  # that a folder of images may hold beyond one for each of them
 
@@ -33,10 +35,26 @@ def _holds_projections(files: list[Path]) -> bool:
     return len(pictures) > 1 or pictures[0].suffix.lower() in TIFF_SUFFIXES
 
 
+def _holds_only_settings(files: list[Path]) -> bool:
+    """Such a folder is better told that its projections are missing than that it holds no image."""
+    return bool(with_suffix(files, ".xtekct")) and not any(map(_is_image, files))
+
+
+def _is_ct_pd(path: Path) -> bool:
+    if not path.is_dir() and (not path.is_file() or path.suffix.lower() in NIFTI_SUFFIXES):
+        return False
+    from .ct_pd import is_ct_pd
+
+    return is_ct_pd(path)
+
+
 def is_scan(path: PathName) -> bool:
     """Whether the path holds projections and not images."""
     found = Path(path).expanduser()
-    return _holds_projections(files_in(found)) if found.is_dir() else found.suffix.lower() in SCAN_SUFFIXES
+    if found.is_dir():
+        files = files_in(found)
+        return _holds_projections(files) or _is_ct_pd(found) or _holds_only_settings(files)
+    return found.suffix.lower() in SCAN_SUFFIXES or _is_ct_pd(found)
 
 
 def _open_hdf5(path: Path) -> Recording:
@@ -56,6 +74,20 @@ def _open_hdf5(path: Path) -> Recording:
     )
 
 
+def _open_folder(folder: Path, files: list[Path], cone: bool, axis: str | None) -> Recording:
+    from .folder import open_folder
+    from .scanners import find_settings, open_scanner
+
+    settings = find_settings(folder, files)
+    # A log may also be all that is left of a reconstruction, in a subfolder beside its slices.
+    if settings and (
+        settings.parent == folder
+        or all(file.is_relative_to(settings.parent) for file in with_suffix(files, *TIFF_SUFFIXES))
+    ):
+        return open_scanner(settings, axis)
+    return open_folder(folder, files, cone, axis)
+
+
 def open_recording(path: Path, cone: bool = False, axis: str | None = None) -> Recording:
     """What the files at `path` hold. With `cone` a bare array is a cone beam's.
 
@@ -63,11 +95,22 @@ def open_recording(path: Path, cone: bool = False, axis: str | None = None) -> R
     """
     if axis is not None and axis not in AXES:
         raise unknown_name("axis", axis, AXES)
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        from .folder import open_folder
+    suffix, files = path.suffix.lower(), files_in(path) if path.is_dir() else []
+    named_scan = _holds_projections(files) if path.is_dir() else suffix in SCAN_SUFFIXES
+    if not named_scan and _is_ct_pd(path):
+        from .ct_pd import open_ct_pd
 
-        return open_folder(path, files_in(path), cone, axis)
+        return open_ct_pd(path)
+    if path.is_dir():
+        return _open_folder(path, files, cone, axis)
+    if suffix in SETTINGS_SUFFIXES:
+        from .scanners import open_scanner
+
+        return open_scanner(path, axis)
+    if suffix == ".mat":
+        from .matlab import open_matlab
+
+        return open_matlab(path, cone)
     if suffix in TIFF_SUFFIXES:
         from .folder import open_tiff
 

@@ -82,7 +82,3 @@ class Frames:
             return part
 
         return Frames(self.shape, self.dtype, read)
-
-
-def frames_in_memory(values: NDArray[Any]) -> Frames:
-    return Frames(values.shape, values.dtype, lambda numbers, low, high: values[numbers, low:high])

@@ -15,6 +15,7 @@ LIT_PERCENTILE = 90  # of a frame, which is in the beam however narrow the colli
 UNLIT_SHARE = 0.05  # of the lit level, added before a logarithm so that the noise of unlit pixels does not count
 DARK_SHARE = 0.25  # of the projections' lit level, which a dark frame stays below
 LEAST_SHADOW = 0.02  # the line integral of the faintest object
+LEAST_MOTION = 0.005  # in line integrals
 DEEP_SHADOW = 0.4  # more than a source's flicker, so that it marks an object even if that fills the frame evenly
 
 
@@ -39,9 +40,12 @@ def logarithm(sample: Thumbnails, level: float) -> Thumbnails:
 
 
 def turns(sample: Thumbnails) -> bool:
-    """Whether most frames differ from the usual one in more than their brightness."""
+    """Whether most frames differ from the usual one in more than brightness and noise, on which neighbours disagree."""
     logs = logarithm(sample, lit_level(sample))
-    return bool(np.median((logs - np.median(logs, axis=0)).std((1, 2))) > LEAST_SHADOW)
+    change = logs - np.median(logs, axis=0)
+    change = (change - change.mean((1, 2), keepdims=True)).reshape(len(sample), -1)
+    agreed, whole = (np.median((change * np.roll(change, step, 1)).mean(1)) for step in (1, 0))
+    return bool(agreed > 0.3 * whole and whole > LEAST_MOTION**2)
 
 
 def is_dark(frame: Thumbnails, projections: Thumbnails) -> bool:

@@ -14,7 +14,10 @@ from .pictures import Picture, pictures_in
 # A dash is a sign only where another separator stands before it.
 INTEGER = re.compile(r"(?:(?<![^_ ])[-+])?\d+")
 DECIMAL = re.compile(INTEGER.pattern + r"(?:[.,p]\d+)?")
+TIME = re.compile(r"(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)[-_ T](\d\d)[-_.:]?(\d\d)[-_.:]?(\d\d)")
+EARLIEST_TIME = 2e13  # as one number, from the year to the second
 WORD = re.compile(r"(?<![A-Za-z])[Ii]0(?!\d)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+MOST_FRACTIONS = 20  # that angles in names take, as with steps of 0.05°
 USUAL_SHARE = 0.75  # of the steps between counters, which have to be equal for a longer one to be a gap
 
 
@@ -42,7 +45,7 @@ class Series:
         own = set(self.counters)
         shared = [counter for other in others if own.isdisjoint(other.counters) for counter in other.counters]
         counters = np.unique([*own, *(counter for counter in shared if min(own) < counter < max(own))])
-        if len(steps := np.diff(counters)) < 2:
+        if len(steps := np.diff(counters)) < 2 or counters[0] > EARLIEST_TIME:
             return
         usual = np.median(steps)
         if np.isclose(steps, usual).mean() >= USUAL_SHARE and steps.max() > 1.9 * usual:
@@ -54,18 +57,20 @@ def words_in(name: Path) -> Counter[str]:
     return Counter(word.lower() for word in WORD.findall(str(name.with_suffix(""))))
 
 
+def _stem(file: Path) -> str:
+    return TIME.sub(r"\1\2\3\4\5\6", file.stem)
+
+
 def _numbers(file: Path, pattern: re.Pattern[str]) -> list[float]:
-    return [float(re.sub("[,p]", ".", number)) for number in pattern.findall(file.stem)] or [0]
+    return [float(re.sub("[,p]", ".", number)) for number in pattern.findall(_stem(file))] or [0]
 
 
 def _counter(table: list[list[float]]) -> tuple[int, int]:
     """How many values the column with the most of them has, and which it is. A count wins over an angle or a time."""
     columns = [np.unique(column) for column in zip(*table, strict=True)]
-    best = max(
-        range(len(columns)),
-        key=lambda place: (len(columns[place]), -np.ptp(np.diff(columns[place], append=columns[place][-1] + 1))),
-    )
-    return len(columns[best]), best
+    merits = [(len(column), column[-1] - column[0] == len(column) - 1, place) for place, column in enumerate(columns)]
+    distinct, _, place = max(merits)
+    return distinct, place
 
 
 def _split(folder: Path, files: list[Path]) -> list[Series]:
@@ -75,7 +80,7 @@ def _split(folder: Path, files: list[Path]) -> list[Series]:
     # In `scan2.0001` the digits after the point are the count, and no fraction.
     if len({len(row) for row in whole}) == 1:
         distinct, place = _counter(whole)
-        if distinct == len(files) or (place and len({row[place - 1] for row in whole}) < distinct > 20):
+        if distinct == len(files) or (place and len({row[place - 1] for row in whole}) < distinct > MOST_FRACTIONS):
             table = whole
     distinct, place = _counter(table)
     groups = defaultdict(list)
@@ -88,5 +93,5 @@ def _split(folder: Path, files: list[Path]) -> list[Series]:
 def series_in(folder: Path, files: list[Path]) -> list[Series]:
     alike = defaultdict(list)
     for file in files:
-        alike[file.parent, DECIMAL.sub("#", file.stem).lower(), file.suffix.lower()[:4]].append(file)
+        alike[file.parent, DECIMAL.sub("#", _stem(file)).lower(), file.suffix.lower()[:4]].append(file)
     return [series for group in alike.values() for series in _split(folder, group)]

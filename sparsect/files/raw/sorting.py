@@ -24,6 +24,7 @@ DARK_WORDS = _forms("dark", "darkcurrent", "black", "offset") | {"di", "dc", "df
 FLAT_WORDS = _forms(
     "flat", "white", "bright", "gain", "open", "openbeam", "empty", "blank", "air", "ref", "reference"
 ) | {"io", "i0", "ob", "ff"}
+FILLER_WORDS = _forms("", "beam", "img", "im", "before", "after", "pre", "post", "start", "end")
 SINOGRAM_WORDS = _forms("sino", "sinogram")
 SLICE_WORDS = _forms("rec", "reco", "recon", "reconstruction", "slice", "vol", "volume") | {"reconstructed"}
 DERIVED_WORDS = SLICE_WORDS | SINOGRAM_WORDS | _forms("preview", "thumb", "thumbnail", "mask", "scout", "screenshot")
@@ -31,6 +32,7 @@ SAMPLED = 5  # frames that stand for a series
 DOUBT = 0.01  # what each sign of being something else leaves of a series' claim to be the projections
 FEWEST_VIEWS = 8  # of a second scan; fewer are snapshots
 FLAT_LEVELS = (0.3, 1000)  # of a flat's lit level over the projections', from a shorter exposure to a thick object
+DARK_LEVEL = 0.9  # the most for a dark field, which comes close behind a thick object
 MOST_FIELDS = 0.35  # the share at each end of a series that may be flats and darks
 LISTED = 6
 SWAPPED_FIELDS = "The flat field is no brighter than the dark field; they may be swapped."
@@ -69,7 +71,8 @@ class Candidate:
     @property
     def claim(self) -> float:
         words = self.series.words.keys()
-        doubts = bool(words & DERIVED_WORDS) + (self.dtype.itemsize == 1) + looks.is_slice(self.sample) / 2
+        derived = words & (DERIVED_WORDS if self.shape[0] == self.shape[1] else DERIVED_WORDS - SLICE_WORDS)
+        doubts = bool(derived) / 2 + (self.dtype.itemsize == 1) + looks.is_slice(self.sample) / 2
         if not looks.turns(self.sample):
             doubts += len(words & (FLAT_WORDS | DARK_WORDS))
         return self.count * DOUBT**doubts
@@ -101,15 +104,15 @@ def _role(other: Candidate, main: Candidate) -> str:
         return "scan" if long else "other"
     typical, level = np.median(other.sample, axis=0), looks.lit_level(main.sample)
     open_beam = looks.is_open_beam(typical, main.sample)
-    # A second sample may be called white_oak, while true flats drift and true darks are all noise.
-    as_named = open_beam if named == "flat" else named == "dark" and looks.is_dark(typical, main.sample)
-    if long and looks.turns(other.sample) and not as_named and not (named and 2 * other.count < main.count):
+    # A second sample may be called white_oak, while true flats may drift with the beam.
+    only_named = named and (2 * other.count < main.count or words.keys() <= FLAT_WORDS | DARK_WORDS | FILLER_WORDS)
+    if long and looks.turns(other.sample) and not only_named:
         return "scan"
     if named == "flat":
         fits = FLAT_LEVELS[0] * level <= looks.lit_level(typical) <= FLAT_LEVELS[1] * level
         return "flat" if fits else "misnamed flat"
     if named == "dark":
-        return "dark" if looks.lit_level(typical) < level else "misnamed dark"
+        return "dark" if looks.lit_level(typical) < DARK_LEVEL * level else "misnamed dark"
     if open_beam and looks.lit_level(typical) <= FLAT_LEVELS[1] * level and other.count < main.count:
         return "flat"
     if other.dtype == main.dtype and looks.is_dark(typical, main.sample) and other.count < main.count:
