@@ -146,11 +146,16 @@ def test_a_centre_stated_from_the_far_end_is_found_from_opposite_rays(position, 
     assert f"at {true}, not at the stated 32.75" in recording.notes[0]
 
 
-def test_noise_does_not_move_a_centre_that_is_right(tmp_path):
-    random = np.random.default_rng(0)
-    scanner = replace(SHORT, centre=(32.75, 6.5))
-    write_scan(tmp_path, scanner, lambda *ray: (gaussian(*ray) + random.normal(1, 0.3, (64, 12))).clip(0))
-    assert open_ct_pd(tmp_path).settings["centre_bin"] == 64 - 32.75
+@pytest.mark.parametrize("true", [32.75, 32.25])
+def test_noise_neither_moves_the_centre_nor_hides_it(true, tmp_path):
+    random, photons = np.random.default_rng(0), 2000
+
+    def noisy(*ray):
+        return -np.log(random.poisson(photons * np.exp(-line_integrals(*ray))).clip(0.5) / photons)
+
+    scanner = Scanner(per_turn=64, views=70, centre=(true, 6.5))
+    write_scan(tmp_path, scanner, noisy, edit=lambda dataset: put(dataset, 0x70311033, "FL", (32.75, 6.5)))
+    assert open_ct_pd(tmp_path).settings["centre_bin"] == 64 - true
 
 
 def test_missing_views_are_left_out_unless_they_leave_a_gap(tmp_path):

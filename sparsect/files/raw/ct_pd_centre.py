@@ -39,7 +39,8 @@ def best_centre(stack: LazyStack, geometry: ConeBeam, candidates: list[float]) -
         later = angles[:, None] + np.pi - 2 * geometry.rays(bins + geometry.centre_bin - centre)[0]
         places = np.broadcast_arrays(np.interp(later, angles, np.arange(len(views)), right=-1), 2 * centre - bins)
         opposite = ndimage.map_coordinates(second, places, order=1, cval=np.nan)
-        misfits.append(np.square(first - opposite))
+        # Weighted by the photons that get through, or the noise of the darkest rays drowns half a bin.
+        misfits.append(np.square(first - opposite) * np.exp(-(first + opposite) / 2))
         usable &= np.isfinite(opposite)
     by_view = np.where(usable, misfits, 0).sum(2)[:, usable.any(1)]
     if by_view.shape[1] < SECTORS:
