@@ -74,9 +74,13 @@ def test_arrays(tmp_path, shape):
     ("text", "message"),
     [
         ("0 1.5\n45 3.1\n90 4.4\n135 6", "columns 1 and 2 could each be"),
+        ("1 0 1.5\n2 1 3.1\n3 2 4.4\n4 3 6", "columns 2 and 3 could each be"),
         ("0\n45\n9O\n135\n", "Line 3 .* '9O'"),
         ("0,0\n1,45.0\n2,\n3,135", "Line 3 .* '2,'"),
         ("0,12\n1,170\n2,31\n3,95", "one angle, or an index and an angle"),
+        ("n,angle,time\n1,,9.5\n2,45,10\n3,90,12\n4,135,13", "Line 2 .* '1,,9.5'"),
+        ("angle\nNaN\n45\n90\n135", "Line 2 .* 'NaN'"),
+        ("(45)\n0\n45\n90", r"Line 1 .* '\(45\)'"),
         ("angles\nnone", "no angles"),
     ],
 )

@@ -92,9 +92,14 @@ def test_what_is_no_projection_is_left_out(tmp_path):
     save(tmp_path, "p_rec{}.tif", SLICES), save(tmp_path, "out/{}.tif", SLICES)
     save(tmp_path, "photo.png", np.random.default_rng(0).integers(255, size=(20, 30, 3), dtype=np.uint8))
     save(tmp_path, "p_3 - Copy.tif", VIEWS[3]), save(tmp_path, "flat_preview.png", FLATS[0, ::2, ::2])
+    (
+        save(tmp_path, "bad_pixels.tif", 0 * DARKS[0]),
+        save(tmp_path, "dark.tif", DARKS),
+        save(tmp_path, "ref.tif", VIEWS[0]),
+    )
     (tmp_path / "._p_1.tif").write_bytes(b"resource fork"), (tmp_path / "run.log").write_text("exposure=3")
     recording = open_recording(tmp_path)
-    assert holds(recording, VIEWS, FLATS) and "Left out gain_map.tif, whose values" in " ".join(recording.notes)
+    assert holds(recording, VIEWS, FLATS, DARKS) and "Left out gain_map.tif, whose values" in " ".join(recording.notes)
 
 
 def test_flats_may_outnumber_the_views_of_a_sample_named_like_them(tmp_path):
@@ -132,6 +137,8 @@ def test_fields_may_share_the_count_of_the_projections(tmp_path):
         ("pine_{}", "white_oak_{}"),
         ("{}_40kV", "{}_80kV"),
         ("s1.{:04}", "s2.{:04}"),
+        ("s1_{0}_{0}deg", "s2_{0}_{0}deg"),
+        ("p{:03}", "p{:04}"),
     ],
 )
 def test_two_scans_are_listed(tmp_path, names):
@@ -176,6 +183,11 @@ def test_a_horizontal_axis_is_turned_upright(tmp_path, arc, with_flats):
     assert open_recording(tmp_path, axis="vertical").stack.shape == (48, 24, 36)
 
 
+def test_a_plate_wider_than_the_detector_is_no_horizontal_motion(tmp_path):
+    views = counts(line_integrals(np.arange(24) * 7.5, balls=[(x, 0, 8, 4, 0.1) for x in range(-40, 41, 3)]))
+    assert holds(open_recording(save(tmp_path, "p{}.tif", views)), views)
+
+
 def test_drifting_stripes_are_no_horizontal_motion(tmp_path):
     rod = np.tile(line_integrals(np.zeros(24), balls=[(0, 0, 0, 13, 0.02)])[:, 18:19], (1, 36, 1))
     stripes = 0.05 * np.sin(np.arange(36)[:, None] / 3 + np.linspace(0, 3, 24)[:, None, None])
@@ -189,7 +201,7 @@ def test_a_tiff_holds_sinograms_unless_flats_lie_beside_it(tmp_path, saving):
     recording = open_recording(path)
     assert recording.values == "unknown" and np.array_equal(recording.stack[3:9], VIEWS[3:9])
     assert holds(open_recording(path, axis="vertical"), VIEWS)
-    save(tmp_path, "flats/{}.tif", FLATS), save(tmp_path, "another.tif", VIEWS)
+    save(tmp_path, "flats/{}.tif", FLATS), save(tmp_path, "white_oak.tif", VIEWS)
     assert holds(open_recording(path), VIEWS, FLATS)
 
 
@@ -233,6 +245,12 @@ def test_images_with_previews_are_no_scan(tmp_path):
     write_series(tmp_path, phantoms.body())
     save(tmp_path, "preview.png", VIEWS[0]), save(tmp_path, "key{}.tif", VIEWS[:2])
     assert not is_scan(tmp_path) and not is_scan(tmp_path / "preview.png") and not is_scan(tmp_path / "absent.nii")
+
+
+@pytest.mark.parametrize("name", ["p{}.tif", "all.tif"])
+def test_a_scan_stays_one_with_its_result_inside(tmp_path, name):
+    write_series(save(tmp_path, name, VIEWS[:10]) / "result", phantoms.body(12))
+    assert is_scan(tmp_path) and holds(open_recording(tmp_path), VIEWS[:10])
 
 
 @pytest.mark.slow

@@ -8,11 +8,11 @@ from ...stack import LazyStack, Slices
 from ..recording import Recording
 from ..scan_file import check_scan_size
 from .frames import Frames
-from .listing import PICTURE_SUFFIXES, files_in, with_suffix
+from .listing import PICTURE_SUFFIXES, with_suffix
 from .pictures import Picture, decoded_once, frames_of, pictures_in
 from .row_cache import field_stack, row_stack
 from .series import words_in
-from .sorting import DARK_WORDS, FLAT_WORDS, Sorted, sort_pictures
+from .sorting import Sorted, names_only_a_field, sort_pictures
 from .upright import axis_is_horizontal
 
 
@@ -67,12 +67,8 @@ def open_folder(folder: Path, files: list[Path], cone: bool, axis: str | None) -
 def _fields_beside(path: Path, shape: tuple[int, ...]) -> list[Path]:
     """The pictures next to a file, or in a subfolder there, that are named as flats or darks and have its shape."""
     own = words_in(Path(path.name))
-    named = [
-        item
-        for item in path.parent.glob("[!.]*")
-        if (words_in(Path(item.name)) - own).keys() & (FLAT_WORDS | DARK_WORDS)
-    ]
-    files = [file for item in named for file in (files_in(item) if item.is_dir() else [item])]
+    named = [item for item in path.parent.glob("[!.]*") if names_only_a_field(words_in(Path(item.name)) - own)]
+    files = [file for item in named for file in (item.glob("[!.]*") if item.is_dir() else [item])]
     return [file for file in with_suffix(files, *PICTURE_SUFFIXES) if pictures_in(file)[0].shape == shape]
 
 

@@ -1,5 +1,6 @@
 """Picks the reader for a path. Each one's libraries are imported only when its format is met."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError, unknown_name
@@ -27,11 +28,24 @@ def _is_image(file: Path) -> bool:
         return opened.read(DICOM_MARK.stop)[DICOM_MARK] == b"DICM"
 
 
+def _outweigh_images(pictures: list[Path], images: int) -> bool:
+    """Previews are few or have 8 bits, and an export has one per slice. Else the images were made from the pictures."""
+    if len(pictures) > images + MOST_PREVIEWS:
+        return True
+    from .pictures import pictures_in
+
+    with suppress(InputError, OSError):
+        largest = pictures_in(max(pictures, key=lambda file: file.stat().st_size))
+        count = len(pictures) + len(largest) - 1
+        return largest[0].dtype.itemsize > 1 and MOST_PREVIEWS < count != images
+    return False
+
+
 def _holds_projections(files: list[Path]) -> bool:
     if not (pictures := with_suffix(files, *PICTURE_SUFFIXES)):
         return False
     if images := sum(map(_is_image, files)):
-        return len(pictures) > images + MOST_PREVIEWS
+        return _outweigh_images(pictures, images)
     return len(pictures) > 1 or pictures[0].suffix.lower() in TIFF_SUFFIXES
 
 
@@ -79,11 +93,9 @@ def _open_folder(folder: Path, files: list[Path], cone: bool, axis: str | None) 
     from .scanners import find_settings, open_scanner
 
     settings = find_settings(folder, files)
-    # A log may also be all that is left of a reconstruction, in a subfolder beside its slices.
-    if settings and (
-        settings.parent == folder
-        or all(file.is_relative_to(settings.parent) for file in with_suffix(files, *TIFF_SUFFIXES))
-    ):
+    # A log in a subfolder may be only a reconstruction's, beside its slices.
+    tiffs = with_suffix(files, *TIFF_SUFFIXES)
+    if settings and all(file.is_relative_to(settings.parent) for file in tiffs):
         return open_scanner(settings, axis)
     return open_folder(folder, files, cone, axis)
 

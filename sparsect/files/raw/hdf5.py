@@ -15,12 +15,9 @@ from ..scan_file import MAX_CONE_VIEWS
 from .frames import Frames, Numbers
 
 KIND = "an HDF5 file"
-MM = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "µm": 1e-3, "μm": 1e-3, "micron": 1e-3, "nm": 1e-6}
-MM |= {
-    f"{prefix}met{end}": MM[f"{short}m"]
-    for short, prefix in (("", ""), ("c", "centi"), ("m", "milli"), ("u", "micro"), ("n", "nano"))
-    for end in ("er", "re")
-}
+LEAST_READ_BYTES = 2**20  # small chunks are decoded together, since each call has its cost
+MM = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "µm": 1e-3, "μm": 1e-3, "micron": 1e-3, "nm": 1e-6}
+MM |= {"meter": 1e3, "centimeter": 10, "millimeter": 1, "micrometer": 1e-3, "nanometer": 1e-6}
 
 
 def open_file(path: Path) -> h5py.File:
@@ -54,7 +51,7 @@ def degrees(dataset: Any) -> NDArray[np.float64]:
 def length_mm(dataset: Any) -> float | None:
     """Its size, if it has one value and a known unit."""
     values = numbers_in(dataset)
-    if not values.size or not (scale := MM.get(unit(dataset).removesuffix("s"))):
+    if not values.size or not (scale := MM.get(unit(dataset).removesuffix("s").replace("metre", "meter"))):
         return None
     length = abs(float(np.median(values))) * scale
     return length if 0 < length < math.inf else None
@@ -97,10 +94,6 @@ def dataset_frames(dataset: h5py.Dataset, path: Path, by_sinogram: bool = False)
 
     def read(numbers: Numbers, low: int, high: int) -> NDArray[Any]:
         with reading(path, KIND):
-            if dataset.chunks and in_order(dataset.chunks)[0] > 1:  # several runs would decode a chunk several times
-                first, end = numbers.min(), numbers.max() + 1
-                span = run(first, end, low, high)
-                return span if np.array_equal(numbers, np.arange(first, end)) else span[numbers - first]
             runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
             parts = [run(part[0], part[-1] + 1, low, high) for part in runs]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -108,6 +101,8 @@ def dataset_frames(dataset: h5py.Dataset, path: Path, by_sinogram: bool = False)
     frames = Frames(in_order(dataset.shape), dataset.dtype, read)
     if dataset.is_virtual:
         return frames.unpacked()
-    if dataset.chunks and dataset.id.get_create_plist().get_nfilters() and in_order(dataset.chunks)[1] > 1:
-        return frames.unpacked(in_order(dataset.chunks)[:2])
+    if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
+        depth, height, _ = in_order(dataset.chunks)
+        chunk_bytes = depth * height * frames.shape[2] * frames.dtype.itemsize
+        return frames.unpacked((depth, height * max(1, LEAST_READ_BYTES // chunk_bytes)))
     return frames

@@ -13,10 +13,10 @@ HIDDEN = (".", "__MACOSX", "@eaDir")
 def files_in(folder: Path) -> list[Path]:
     """Also those in subfolders."""
     found = []
-    for item in folder.iterdir():
-        if not item.name.startswith(HIDDEN):
-            is_loop = item.is_symlink() and folder.resolve().is_relative_to(item.resolve())
-            found += [] if is_loop else files_in(item) if item.is_dir() else [item]
+    for item in folder.glob("*"):
+        leads_back = item.is_symlink() and folder.resolve().is_relative_to(item.resolve())
+        if not item.name.startswith(HIDDEN) and not leads_back:
+            found += files_in(item) if item.is_dir() else [item]
     return found
 
 

@@ -9,9 +9,7 @@ from .angles import Angles, read_angles
 from .settings_file import Maker, Projections, SettingsFile, find_projections, scanner_recording
 
 
-def _prefix(settings: SettingsFile) -> str | None:
-    if not settings.text("SrcToObject") and not settings.text("Name"):
-        return None
+def _prefix(settings: SettingsFile) -> str:
     separator = settings.text("InputSeparator") if "inputseparator" in settings.values else "_"
     return (settings.text("Name") or settings.path.stem) + separator
 

@@ -42,7 +42,10 @@ class Series:
 
     def check_complete(self, others: list["Series"]) -> None:
         """Flats and darks may have taken their turn in the same count."""
-        own = set(self.counters)
+        if len(own := set(self.counters)) < len(self.files):
+            first = int(np.diff(self.counters).argmin())
+            both = " and ".join(file.name for file in self.files[first : first + 2])
+            raise InputError(f"{self.folder} holds more than one series of projections: {both} have the same number.")
         shared = [counter for other in others if own.isdisjoint(other.counters) for counter in other.counters]
         counters = np.unique([*own, *(counter for counter in shared if min(own) < counter < max(own))])
         if len(steps := np.diff(counters)) < 2 or counters[0] > EARLIEST_TIME:
@@ -83,9 +86,11 @@ def _split(folder: Path, files: list[Path]) -> list[Series]:
         if distinct == len(files) or (place and len({row[place - 1] for row in whole}) < distinct > MOST_FRACTIONS):
             table = whole
     distinct, place = _counter(table)
+    # An angle beside the count takes nearly as many values as the count, and the number of a scan takes few.
+    naming = [other for other, column in enumerate(zip(*table, strict=True)) if 2 * len({*column}) <= distinct]
     groups = defaultdict(list)
     for file, row in zip(files, table, strict=True):
-        groups[() if distinct == len(files) else (*row[:place], *row[place + 1 :])].append((row[place], file))
+        groups[() if distinct == len(files) else tuple(row[other] for other in naming)].append((row[place], file))
     ordered = [sorted(group) for group in groups.values()]
     return [Series(folder, [file for _, file in group], [counter for counter, _ in group]) for group in ordered]
 

@@ -25,7 +25,7 @@ class SettingsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         pairs = [line.split("=", 1) for line in text_lines(path) if "=" in line]
-        self.values = {self._key(name): value.strip() for name, value in reversed(pairs)}
+        self.values = {self._key(name): value.strip().strip('"') for name, value in reversed(pairs)}
 
     @staticmethod
     def _key(name: str) -> str:

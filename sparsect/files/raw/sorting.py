@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import InputError
 from . import looks
+from .frames import Frames
 from .pictures import Picture, frames_of, is_grey, pictures_in
 from .series import Series, series_in
 
@@ -21,10 +22,11 @@ def _forms(*stems: str) -> set[str]:
 
 # With the short names that FleX-ray (di, io) and neutron beamlines (dc, ob) use.
 DARK_WORDS = _forms("dark", "darkcurrent", "black", "offset") | {"di", "dc", "df"}
-FLAT_WORDS = _forms(
-    "flat", "white", "bright", "gain", "open", "openbeam", "empty", "blank", "air", "ref", "reference"
-) | {"io", "i0", "ob", "ff"}
-FILLER_WORDS = _forms("", "beam", "img", "im", "before", "after", "pre", "post", "start", "end")
+FLAT_WORDS = _forms("flat", "white", "bright", "gain", "open", "openbeam", "empty", "blank", "air", "ref", "reference")
+FLAT_WORDS |= {"io", "i0", "ob", "ff"}
+FIELD_WORDS = DARK_WORDS | FLAT_WORDS
+MAP_WORDS = _forms("gain", "offset")  # a detector's own calibration may be on another scale
+FILLER_WORDS = _forms("", "beam", "img", "im", "before", "after", "pre", "post", "start", "end", "and", "avg", "mean")
 SINOGRAM_WORDS = _forms("sino", "sinogram")
 SLICE_WORDS = _forms("rec", "reco", "recon", "reconstruction", "slice", "vol", "volume") | {"reconstructed"}
 DERIVED_WORDS = SLICE_WORDS | SINOGRAM_WORDS | _forms("preview", "thumb", "thumbnail", "mask", "scout", "screenshot")
@@ -52,11 +54,8 @@ class Candidate:
 
     def __init__(self, series: Series) -> None:
         self.series, self.first = series, pictures_in(series.files[0])
-        self.count, self.shape, self.dtype = (
-            len(series.files) * len(self.first),
-            self.first[0].shape,
-            self.first[0].dtype,
-        )
+        self.count = len(series.files) * len(self.first)
+        self.shape, self.dtype = self.first[0].shape, self.first[0].dtype
         self.grey = self.dtype.kind in "iuf" and is_grey(self.first[0])
 
     @cached_property
@@ -74,7 +73,7 @@ class Candidate:
         derived = words & (DERIVED_WORDS if self.shape[0] == self.shape[1] else DERIVED_WORDS - SLICE_WORDS)
         doubts = bool(derived) / 2 + (self.dtype.itemsize == 1) + looks.is_slice(self.sample) / 2
         if not looks.turns(self.sample):
-            doubts += len(words & (FLAT_WORDS | DARK_WORDS))
+            doubts += len(words & FIELD_WORDS)
         return self.count * DOUBT**doubts
 
 
@@ -82,10 +81,8 @@ def _listing(labels: list[str]) -> str:
     return ", ".join(labels[:LISTED]) + (f" and {len(labels) - LISTED} more" if len(labels) > LISTED else "")
 
 
-def _named_field(words: Counter[str]) -> str | None:
-    """The last such word decides, as in `flats_and_darks/flat` or `dark_chocolate_flat`."""
-    named = [word for word in words if word in DARK_WORDS or word in FLAT_WORDS]
-    return None if not named else "dark" if named[-1] in DARK_WORDS else "flat"
+def names_only_a_field(words: Counter[str]) -> bool:
+    return bool(words.keys() & FIELD_WORDS) and words.keys() <= FIELD_WORDS | FILLER_WORDS
 
 
 def _role(other: Candidate, main: Candidate) -> str:
@@ -93,48 +90,67 @@ def _role(other: Candidate, main: Candidate) -> str:
     words = other.series.words - main.series.words
     if not other.grey or words.keys() & DERIVED_WORDS or other.dtype.itemsize == 1 < main.dtype.itemsize:
         return "other"
-    named, long = _named_field(words), other.count >= min(FEWEST_VIEWS, main.count)
+    named, long = words.keys() & FIELD_WORDS, other.count >= min(FEWEST_VIEWS, main.count)
     if (other.shape, other.dtype) != (main.shape, main.dtype) and not named and looks.is_slice(other.sample):
         return "other"
     if other.shape != main.shape:
-        if named and "gain" not in words:
+        if named - MAP_WORDS:
             raise InputError(
                 f"{other.series.files[0]} has shape {other.shape}, while the projections have {main.shape}."
             )
         return "scan" if long else "other"
     typical, level = np.median(other.sample, axis=0), looks.lit_level(main.sample)
-    open_beam = looks.is_open_beam(typical, main.sample)
+    dark = looks.is_dark(typical, main.sample)
     # A second sample may be called white_oak, while true flats may drift with the beam.
-    only_named = named and (2 * other.count < main.count or words.keys() <= FLAT_WORDS | DARK_WORDS | FILLER_WORDS)
-    if long and looks.turns(other.sample) and not only_named:
+    is_field = named and (2 * other.count < main.count or names_only_a_field(words))
+    if long and looks.turns(other.sample) and not is_field:
         return "scan"
-    if named == "flat":
-        fits = FLAT_LEVELS[0] * level <= looks.lit_level(typical) <= FLAT_LEVELS[1] * level
-        return "flat" if fits else "misnamed flat"
-    if named == "dark":
+    fits_flat = FLAT_LEVELS[0] * level <= looks.lit_level(typical) <= FLAT_LEVELS[1] * level
+    if named & FLAT_WORDS and not (named & DARK_WORDS and dark):
+        return "flat" if fits_flat else "misnamed flat"
+    if named:
         return "dark" if looks.lit_level(typical) < DARK_LEVEL * level else "misnamed dark"
-    if open_beam and looks.lit_level(typical) <= FLAT_LEVELS[1] * level and other.count < main.count:
+    if other.count < main.count and fits_flat and looks.is_open_beam(typical, main.sample):
         return "flat"
-    if other.dtype == main.dtype and looks.is_dark(typical, main.sample) and other.count < main.count:
+    if other.count < main.count and dark and other.dtype == main.dtype:
         return "dark"
     return "scan" if long else "other"
 
 
+def _trust(other: Candidate, main: Candidate) -> tuple[bool, bool]:
+    """Only the most trusted flats and darks are used. A `reference` may show the object, and a blank may be a mask."""
+    words = (other.series.words - main.series.words).keys()
+    typical = np.median(other.sample, axis=0)
+    level = looks.logarithm(typical, lit := looks.lit_level(main.sample)).mean()
+    unlike_a_view = abs(level - np.median(looks.logarithm(main.sample, lit).mean((1, 2)))) > looks.LEAST_SHADOW
+    return bool(words & (FIELD_WORDS - MAP_WORDS)), bool(unlike_a_view or words & _forms("flat"))
+
+
+def _leading_fields(frames: Frames, numbers: range, core: looks.Thumbnails) -> tuple[list[int], list[int]]:
+    """The flats and the darks that `numbers` start with."""
+    flats, darks, blank = [], [], []
+    for number in numbers:
+        frame = looks.thumbnail(frames.whole(number))
+        if looks.is_dark(frame, core):
+            darks.append(number)
+            blank = [] if frame.any() else [*blank, number]
+        elif looks.is_open_beam(frame, core):
+            flats.append(number)
+            blank = []
+        else:
+            break
+    # Frames of zeros next to the views are views that were lost, and each has its angle.
+    return flats, darks if flats and len(blank) > 1 else [number for number in darks if number not in blank]
+
+
 def _fields_at_ends(found: Sorted) -> None:
     """Move unnamed flats and darks from both ends of the projections to their own lists."""
-    frames = frames_of(found.projections)
+    frames, count = frames_of(found.projections), len(found.projections)
     core = looks.thumbnails(frames, frames.spread(SAMPLED, MOST_FIELDS, 1 - MOST_FIELDS))
-    flats, darks, reach = [], [], int(MOST_FIELDS * len(frames))
-    for end in range(reach), range(len(frames) - 1, len(frames) - 1 - reach, -1):
-        for number in end:
-            frame = looks.thumbnail(frames.whole(number))
-            if looks.is_dark(frame, core):
-                darks.append(number)
-            elif looks.is_open_beam(frame, core):
-                flats.append(number)
-            else:
-                break
-    # One dark frame alone is more likely a view whose shutter stayed closed, and it has an angle.
+    reach = int(MOST_FIELDS * count)
+    first, last = (_leading_fields(frames, range(count)[::step][:reach], core) for step in (1, -1))
+    flats, darks = first[0] + last[0], first[1] + last[1]
+    # One dark frame alone is more likely a view whose shutter stayed closed.
     if not flats and (found.darks or len(darks) < 2):
         return
     found.flats += [found.projections[number] for number in sorted(flats)]
@@ -165,15 +181,15 @@ def sort_pictures(folder: Path, files: list[Path]) -> Sorted:
         raise InputError(SWAPPED_FIELDS)
     if main.series.words.keys() & SLICE_WORDS and looks.is_slice(main.sample) and not having("flat"):
         raise InputError(f"{folder} holds reconstructed slices ({main.series.label}) and no projections.")
-    # A gain image is the flat only where nothing else is.
-    if any("gain" not in series.words - main.series.words for series in having("flat")):
-        roles |= {series: "other" for series in having("flat") if "gain" in series.words - main.series.words}
+    for role in "flat", "dark":
+        trust = {other.series: _trust(other, main) for other in candidates if roles.get(other.series) == role}
+        roles |= {series: "other" for series in trust if trust[series] < max(trust.values())}
     main.series.check_complete(having("flat", "dark"))
     flats, darks = ([picture for series in having(role) for picture in series.pictures] for role in ("flat", "dark"))
     found = Sorted(main.series.pictures, flats, darks)
     found.are_sinograms = bool(main.series.words.keys() & SINOGRAM_WORDS) and not flats
     for series in having("flat", "dark"):
-        if not _named_field(series.words - main.series.words):
+        if not (series.words - main.series.words).keys() & FIELD_WORDS:
             found.notes.append(f"Took {series.label} for the {roles[series]} field, by its content.")
     for series in having("misnamed flat", "misnamed dark"):
         found.notes.append(
