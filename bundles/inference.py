@@ -11,12 +11,13 @@ from monai.engines import Evaluator
 from monai.inferers import Inferer
 
 from sparsect import InputError, Network, Reconstruction, Scan, read_scan, simulate
+from sparsect.corrections import correct
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import check_target
 from sparsect.files.faults import existing
 from sparsect.files.images import read_volume, write_volume
 from sparsect.files.nifti import is_nifti
-from sparsect.files.scans import is_scan
+from sparsect.files.raw import is_scan
 from sparsect.simulation import get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
 
@@ -124,10 +125,14 @@ class InferenceEvaluator(Evaluator):
         scan = replace(scan, placement=replace(scan.placement, sources=self.sources))
         if not self.preprocessing:
             return scan
+        scan = correct(scan) if scan.needs_correction else scan
         sample = self.preprocessing(_sample(scan, item.name) | {"sinogram": torch.tensor(scan.stack[:])})
-        return replace(
-            scan, stack=np.asarray(sample["sinogram"]), geometry=sample["geometry"], photons=sample["photons"]
-        )
+        changed = {
+            "stack": np.asarray(sample["sinogram"]),
+            "geometry": sample["geometry"],
+            "photons": sample["photons"],
+        }
+        return replace(scan, exposure=scan.exposure if sample["geometry"] == scan.geometry else None, **changed)
 
     def _write(self, output: Path, job: Reconstruction, name: str) -> None:
         if not self.postprocessing:
@@ -149,6 +154,8 @@ class InferenceEvaluator(Evaluator):
             job = self.inferer(scan, self.network)
             self._write(output, job, batchdata.name)
         say(f"{output}: {job.volume().description}, in {job.scan.unit}; residual {job.residual:.2%}.")
+        for note in job.scan.notes:
+            say(note)
         for warning in job.warnings:
             say(f"Warning: {warning}")
         return {"output": output}

@@ -15,12 +15,14 @@ from typing import Any, Self
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
+from sparsect.corrections import correct, correct_beam_hardening
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import absolute_paths
 from sparsect.files.checkpoint import read_checkpoint
 from sparsect.files.faults import PathName, existing, reading
 from sparsect.files.images import volume_writer
-from sparsect.files.scans import OPTIONS, is_scan
+from sparsect.files.raw import is_scan
+from sparsect.files.scans import OPTIONS
 from sparsect.methods.network import FROM_CONFIG
 from sparsect.reconstruction import default_device
 from sparsect.simulation.noise_free import noise_free_scan
@@ -109,13 +111,13 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _open(source: Source, method: Method, series: str | int | None, options: dict[str, Any]) -> Scan:
+def _open(source: Source, method: Method, series: str | int | None, options: dict[str, Any], corrections: bool) -> Scan:
     if isinstance(source, Scan):
         for name in options.keys() - {"mu_water", "photons"}:
             raise InputError(f"{name} shapes how a scan is read; pass the scan's path in place of a Scan.")
         return replace(source, **options)
     if not isinstance(source, Volume) and (is_scan(source) or not method.restores_protocol):
-        return sparsect.read_scan(source, **{SCAN_OPTIONS[name]: value for name, value in options.items()})
+        return sparsect.read_scan(source, corrections, **{SCAN_OPTIONS[name]: value for name, value in options.items()})
     if not method.restores_protocol:
         raise InputError(f"{method.name} needs projections; make a scan of this image with `sparsect.simulate`.")
     if options:
@@ -147,6 +149,8 @@ def prepare(
     series: str | int | None = None,
     fall_back: bool = True,
     slices: slice | str | None = None,
+    corrections: bool = True,
+    beam_hardening: float | str | None = None,
     **scan_options: Any,
 ) -> Reconstruction:
     """Set a reconstruction up. Options are named as in `sparsect reconstruct`, and None leaves one out.
@@ -160,7 +164,11 @@ def prepare(
     if isinstance(method, Method) and settings:
         raise InputError(f"This {method.name} is built already; name the method to set its {', '.join(settings)}.")
     chosen = method if isinstance(method, Method) else load_method(method, **settings)
-    opened = _open(scan, chosen, series, _given(**scan_options))
+    opened = _open(scan, chosen, series, _given(**scan_options), corrections)
+    # Before views are dropped, since all of them show a fault better.
+    opened = correct(opened) if corrections and opened.needs_correction else replace(opened, needs_correction=False)
+    if beam_hardening is not None:
+        opened = correct_beam_hardening(opened, beam_hardening)
     kept = opened if views is None else opened.with_views(views)
     return Reconstruction(kept, chosen, device or default_device(), slab_size, fall_back, _as_slice(slices))
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from .corrections import correct
 from .errors import InputError
 from .geometry import ConeBeam
 from .methods.method import Method
@@ -58,11 +59,14 @@ class Reconstruction:
         if isinstance(self.scan.geometry, ConeBeam) and not self.method.takes_cone_beams:
             raise InputError(f"{self.method.name} is for 2D scans. The methods cascade, tv and fbp take a cone beam.")
         self.method.check(self.scan)
+        if self.scan.needs_correction:
+            self.scan = correct(self.scan)
         if isinstance(self.method, torch.nn.Module):
             self.method.to(self.device).eval()
         self._photons, self._doubts = check_scan(self.scan, self.method)
         self._warn(self._doubts)
         self._referee: Referee | None = None
+        self._rays = self._unmeasured = 0
 
     def _warn(self, messages: list[str]) -> None:
         self.warnings += messages
@@ -73,6 +77,11 @@ class Reconstruction:
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
         return self._referee.residual if self._referee else 0.0
+
+    @property
+    def unmeasured(self) -> float:
+        """The share of the rays that were left out, over the slices done so far."""
+        return self._unmeasured / max(self._rays, 1)
 
     @property
     def _wanted(self) -> range:
@@ -90,7 +99,7 @@ class Reconstruction:
         description = f"sparsect {self.method.name}, {origin} {scan.geometry.views}-view scan"
         values = LazyStack(self.shape, lambda a, b: self.collect().values[a:b]) if stack is None else stack
         placement = replace(scan.placement, centres_mm=scan.placement.centres_mm[self.slices])
-        return Volume(values, scan.geometry.spacing_mm[-2:], placement, scan.unit, description, scan.study)
+        return Volume(values, scan.geometry.spacing_mm[-2:], placement, scan.unit, description, scan.study, scan.notes)
 
     def collect(self) -> Piece:
         """Run it all, into memory."""
@@ -113,7 +122,9 @@ class Reconstruction:
 
     @torch.no_grad()
     def _piece(self, referee: Referee, part: Part) -> Piece:
-        slab, mu_water = replace(part.slab, sinogram=part.slab.sinogram.to(self.device)), self.scan.mu_water
+        slab, mu_water = part.slab.with_rays(lambda rays: rays.to(self.device)), self.scan.mu_water
+        self._rays += slab.as_problems(slab.sinogram).numel()
+        self._unmeasured += 0 if slab.exposure is None else int((slab.as_problems(slab.exposure) == 0).sum())
         attenuation, error = referee.reconstruct(slab, part.kept)
         sides = zip(attenuation.shape[1:], self.shape[1:], strict=True)
         rows, columns = (slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)

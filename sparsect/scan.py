@@ -32,6 +32,7 @@ class Scan:
     """Sinograms (slices, views, bins), or for a cone beam (detector rows, views, bins).
 
     `placement` is that of the result's slices. Without one they lie a pixel apart, or a cone beam's `slice_mm`.
+    `exposure` is each ray's share of the dose, and zero where `stack` only holds a guess.
     """
 
     stack: Stack
@@ -42,6 +43,10 @@ class Scan:
     simulated: bool = False
     calibrated: bool = True  # False if the bin size is unknown, and lengths are in bins
     study: dict[str, str] = field(default_factory=dict, repr=False)
+    exposure: Stack | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()  # what was found and corrected
+    needs_correction: bool = True  # if so, a reconstruction applies the default corrections first
+    needs_extension: bool = False  # if so, FBP continues the views beyond the detector
 
     def __post_init__(self) -> None:
         if not isinstance(self.stack, LazyStack):
@@ -51,6 +56,8 @@ class Scan:
         if self.stack.shape[0 if self.is_cone_beam else 1 :] != expected:
             axes = "(detector rows, views, bins)" if self.is_cone_beam else "(views, bins)"
             raise InputError(f"The geometry needs sinograms of {axes} = {expected}, not {self.stack.shape}.")
+        if self.exposure is not None and self.exposure.shape != self.stack.shape:
+            raise InputError(f"exposure must have the sinograms' shape {self.stack.shape}, not {self.exposure.shape}.")
         if self.placement is None:
             object.__setattr__(self, "placement", Placement.regular(self.shape[0], self.geometry.spacing_mm[0]))
         if self.is_cone_beam and (placed := len(self.placement.centres_mm)) != self.shape[0]:
@@ -86,15 +93,16 @@ class Scan:
         """The whole stack, in memory."""
         return self.stack[:]
 
-    @cached_property
-    def samples(self) -> Slices:
-        """Three sinograms, from which whatever must hold for the whole scan is decided.
-
-        They are the first, middle and last slice. A cone's outer rows often see only air, so it gives its quartiles.
-        """
+    def sample_rows(self, stack: Stack) -> Slices:
+        """The first, middle and last slice. A cone's outer rows often see only air, so it gives its quartiles."""
         rows = len(self.stack)
         numbers = sorted({rows // 4, rows // 2, 3 * rows // 4} if self.is_cone_beam else {0, rows // 2, rows - 1})
-        return np.concatenate([self.stack[number : number + 1] for number in numbers], dtype=np.float32)
+        return np.concatenate([stack[number : number + 1] for number in numbers], dtype=np.float32)
+
+    @cached_property
+    def samples(self) -> Slices:
+        """Three sinograms, from which whatever must hold for the whole scan is decided."""
+        return self.sample_rows(self.stack)
 
     @property
     def unit(self) -> str:
@@ -104,5 +112,9 @@ class Scan:
     def with_views(self, count: int) -> Self:
         """Keep `count` evenly spread views."""
         kept, shape = kept_views(self.geometry, count), (len(self.stack), count, self.geometry.bins)
-        stack = LazyStack.by_views(shape, lambda start, stop, views: read_part(self.stack, start, stop, kept[views]))
-        return replace(self, stack=stack, geometry=self.geometry.take(kept))
+
+        def fewer(stack: Stack) -> LazyStack:
+            return LazyStack.by_views(shape, lambda start, stop, views: read_part(stack, start, stop, kept[views]))
+
+        exposure = None if self.exposure is None else fewer(self.exposure)
+        return replace(self, stack=fewer(self.stack), geometry=self.geometry.take(kept), exposure=exposure)

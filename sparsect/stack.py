@@ -44,6 +44,11 @@ class LazyStack:
 Stack = LazyStack | NDArray[Any]
 
 
+def spread_numbers(count: int, most: int) -> NDArray[np.intp]:
+    """Up to `most` evenly spread numbers below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(most, count)).round().astype(np.intp)
+
+
 def slab_ranges(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[int, int]]:
     step = max(1, SLAB_VALUES // (shape[1] * shape[2]))
     return ((low, min(low + step, stop)) for low in range(start, stop, step))

@@ -17,7 +17,7 @@ from .methods.material import scan_attenuation
 from .methods.method import Method, Slab
 from .methods.working_grid import working_grid
 from .scan import Scan
-from .stack import SLAB_VALUES, Slices
+from .stack import ALL, SLAB_VALUES, Slices, Views, read_part
 
 BLOCK_VALUES = 2**25  # voxels that are solved for together; the solvers keep about twenty numbers for each
 FBP_BLOCK_VALUES = 2**26
@@ -54,6 +54,18 @@ class Stream:
         self.radius_mm: float | None
         self.geometry, self.radius_mm = working_grid(self.scan) if fitted else (self.scan.geometry, None)
 
+    def _slab(
+        self, sinogram: Tensor, geometry: Geometry, wanted: range, water: float | None, rows: slice, views: Views = ALL
+    ) -> Slab:
+        scan, exposure = self.scan, None
+        if (
+            scan.exposure is not None
+            and (shares := read_part(scan.exposure, rows.start, rows.stop, views)).size
+            and not (shares == 1).all()
+        ):
+            exposure = torch.from_numpy(np.require(shares, np.float32, ["C", "W"]))
+        return Slab(sinogram, geometry, wanted, self.photons, water, self.radius_mm, exposure, scan.needs_extension)
+
     def parts(self, wanted: range) -> Iterator[Part]:
         geometry = self.geometry
         return self._blocks(geometry, wanted) if isinstance(geometry, ConeBeam) else self._slabs(geometry, wanted)
@@ -75,7 +87,7 @@ class Stream:
                     held, read_to = torch.cat([held, _checked(scan.stack[rows], rows)]), high
                 held = held[low - high :]
                 own = range(start - low, stop - low)
-                yield Part(Slab(held, geometry, own, self.photons, scan.mu_water, self.radius_mm), slice(None), covered)
+                yield Part(self._slab(held, geometry, own, scan.mu_water, slice(low, high)), slice(None), covered)
 
     def _blocks(self, geometry: ConeBeam, wanted: range) -> Iterator[Part]:
         """FBP's blocks are exact. A method that fits the rays also gets a halo, and every slice that its rays cross."""
@@ -95,6 +107,6 @@ class Stream:
         below, above = block.missing_slices(self.radius_mm) if halo else (0, 0)
         block = block.with_slices(-below, block.slices + above)
         sinogram = _checked(self.scan.read(rows, views), rows)
-        slab = Slab(sinogram, block, range(block.slices), self.photons, water, self.radius_mm)
+        slab = self._slab(sinogram, block, range(block.slices), water, rows, views)
         kept = slice(below + halo, below + halo + stop - start)
         return Part(slab, kept, covered_mask(geometry.with_slices(start, stop)))

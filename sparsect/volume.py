@@ -81,6 +81,7 @@ class Volume:
     description: str = ""
     # DICOM attributes by keyword that the images inherit from their study. Names and dates are never among them.
     study: dict[str, str] = field(default_factory=dict, repr=False)
+    notes: tuple[str, ...] = ()  # what was found in its scan and corrected
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -68,7 +68,7 @@ def test_angles_that_went_through_float32_are_still_the_same_angles():
     assert angular_coverage(geometry.angles_deg, 180).directions == 64
 
     views = phantoms.sinogram(geometry)
-    merged, variance, half_turn = merge_repeats(views, torch.ones_like(views), geometry)
+    merged, variance, half_turn, _ = merge_repeats(views, torch.ones_like(views), geometry)
     assert half_turn.angles_deg == pytest.approx(exact[128:192], abs=1e-4)
     assert relative_error(merged, phantoms.sinogram(half_turn)) < 1e-4
     assert variance[:, 0].tolist() == pytest.approx([1 / 5] + [1 / 4] * 63)

@@ -25,10 +25,13 @@ def reconstruct(
     tv_weight: Annotated[float | None, Option(help="For tv and sart-tv: the strength of smoothing.")] = None,
     iterations: Annotated[int | None, Option(help="For tv and sart-tv.", min=1)] = None,
     fall_back: Annotated[bool, Option(help="Use a classical image where the cascade's misses the data.")] = True,
+    corrections: Annotated[bool, Option(help="Correct bad rays, rings, a tilted axis and truncation.")] = True,
+    beam_hardening: Annotated[str | None, Option(help="Correct it: auto, or X for p + X p².", metavar="auto|X")] = None,
     arc: Annotated[float | None, Option(help="Degrees that evenly spaced views span, the end excluded.")] = None,
     angles: Annotated[Path | None, Option(help="A text or .npy file with each view's angle in degrees.")] = None,
     bin_mm: Annotated[float | None, Option(help="Bin spacing at the detector.")] = None,
     centre_bin: Annotated[str | None, Option(help="The bin that the rotation axis projects to, or auto.")] = None,
+    axis: Annotated[str | None, Option(help="How it lies in pictures: vertical or horizontal.")] = None,
     source_origin_mm: Annotated[float | None, Option(help="From the source to the axis.")] = None,
     source_detector_mm: Annotated[float | None, Option(help="From the source to the detector.")] = None,
     detector: Annotated[str | None, Option(help="Fan or cone beam: flat or arc.")] = None,
@@ -57,6 +60,9 @@ def reconstruct(
         tv_weight=tv_weight,
         iterations=iterations,
         fall_back=fall_back,
+        corrections=corrections,
+        beam_hardening=beam_hardening,
+        axis=axis,
         arc=arc,
         angles=angles,
         bin_mm=bin_mm,
@@ -73,8 +79,11 @@ def reconstruct(
         slab_size=slab_size,
     )
     measured = job.scan
+    for note in measured.notes:
+        say(note)
     with progress_bar("Reconstructing", job.shape[0]) as advance:
         reconstruct_to(output, job, uncertainty, advance, overwrite=overwrite, patient_from=patient_from, series=series)
     unit = measured.unit if measured.mu_water else f"{measured.unit}, not HU, since the scan has no mu_water"
     say(f"Wrote {output}: {job.method.name} from {measured.geometry.views} views, in {unit}.")
-    say(f"Agreement with the measurements: relative residual {job.residual:.3%}.")
+    left_out = f", with {job.unmeasured:.3%} of the rays left out" * bool(job.unmeasured)
+    say(f"Agreement with the measurements: relative residual {job.residual:.3%}{left_out}.")

@@ -105,6 +105,8 @@ class SeriesReconstructor(Operator):
             job = prepare(open_scan(), self.method)
             reconstruct_to(folder, job, patient_from=patient_from)
         say(f"Wrote {folder}: {job.volume().description}; residual {job.residual:.3%}.")
+        for note in job.scan.notes:
+            say(note)
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
         job = op_input.receive("job")

@@ -20,7 +20,7 @@ from monailabel.interfaces.utils.app import apps
 
 import sparsect
 from sparsect.errors import InputError, unknown_name
-from sparsect.files.scans import is_scan
+from sparsect.files.raw import is_scan
 
 from ..methods import BUNDLES, DEFAULT_PROTOCOLS, load_method, prepare, reconstruct_to
 
@@ -69,7 +69,11 @@ class ReconstructionTask(InferTask):
         output = Path(tempfile.gettempdir(), uuid4().hex + parameters["result_extension"])
         reconstruct_to(output, job)
         facts = {"description": job.volume().description, "unit": job.scan.unit, "residual": job.residual}
-        return str(output), facts | {"warnings": job.warnings, "seconds": time.perf_counter() - started}
+        return str(output), facts | {
+            "notes": list(job.scan.notes),
+            "warnings": job.warnings,
+            "seconds": time.perf_counter() - started,
+        }
 
 
 class SparsectApp(MONAILabelApp):

@@ -1,71 +1,205 @@
-"""Finds the rotation axis from the data."""
+"""Finds the rotation axis from the data: its place, its tilt, and the direction of rotation."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, map_coordinates
+from numpy.typing import NDArray
+from scipy.fft import irfft, next_fast_len, rfft
+from scipy.ndimage import gaussian_filter1d
+from scipy.stats import siegelslopes
 
-from ..errors import InputError
-from ..geometry import Geometry
+from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import WEDGE_RATIO, angular_coverage, distinct_angles, fold_angles
 from ..stack import Slices
 
-COMPARED_VIEWS = 64
+Profile = NDArray[np.float64]
+
+COMPARED_DIRECTIONS = 48
+EXTRAPOLATED = 1.05  # steps beyond the last view, so that half a turn meets its own mirror image
+LONGEST_STEP_DEG = 3.1  # that is extrapolated
+SMOOTHING_BINS = 1.5
+LEAST_OVERLAP = 0.04  # of the detector
+WORST_MATCH = 0.35
+CONSERVED = 0.02  # the deviation of the views' sums, up to which the object counts as staying in view
+LEAST_DRIFT_BINS, DRIFT_DEVIATIONS = 0.4, 5  # of the axis over the rows that were looked at, for a tilt to count
+LIKELY_REVERSED, SURELY_REVERSED = 0.9, 0.4  # ratios of the two directions' mismatches
 
 
-def _disagreement(views: Slices, geometry: Geometry, centre_bin: float) -> float:
-    """How much rays differ from those that run along the same line the other way, if the axis is there."""
+class Match(NamedTuple):
+    """Where opposite rays agree best. `mismatch` is 0 if they are equal, and 1 if they are unrelated."""
+
+    centre_bin: float
+    mismatch: float
+    detail_mismatch: float
+
+
+class Axis(NamedTuple):
+    centre_bin: float  # in the middle row, or the row level with a cone's source
+    bins_per_row: float
+
+
+def _between_views(geometry: Geometry, angles_deg: Profile) -> tuple[NDArray[np.intp], NDArray[np.intp], Profile]:
+    """The two views from which to interpolate each angle, and the second's share. That is NaN in a missing wedge."""
     distinct = distinct_angles(geometry.angles_deg)
-    angles, order, ring = distinct.angles_deg, distinct.first, distinct.ring()
-    step, bins = np.median(np.diff(angles)), np.arange(geometry.bins)
-    mirrored = 2 * centre_bin - bins
-    turn = 180 - 2 * np.rad2deg(replace(geometry, centre_bin=centre_bin).rays()[0])
-    chosen = np.unique(np.linspace(0, len(angles) - 1, COMPARED_VIEWS).astype(int))
-    opposite = fold_angles(angles[chosen, None] + turn)
-    place = np.interp(opposite, ring, np.arange(len(ring)))
-    nearest = np.rint(place).astype(int)
-    # Across a missing wedge only the view at its edge is of use.
-    place = np.where(np.diff(ring)[place.astype(int).clip(max=len(angles))] > WEDGE_RATIO * step, nearest, place)
-    seen = (np.abs(ring[nearest] - opposite) <= 1.01 * step) & (mirrored >= 0) & (mirrored <= bins[-1])
-    if seen.sum() < 8:
-        return np.inf
-    where = [place[seen], np.broadcast_to(mirrored, seen.shape)[seen]]
-    ours, theirs = views[order[chosen]][seen], map_coordinates(views[np.r_[order[-1], order, order[0]]], where, order=1)
-    floor = 1e-3 * views.var()  # keeps air from being a perfect match for air
-    return float((np.square(ours - theirs).mean() + floor) / (ours.var() + theirs.var() + floor))
+    known, count = np.concatenate([distinct.angles_deg + turn for turn in (-360, 0, 360)]), len(distinct.first)
+    gaps, wanted = np.diff(known), fold_angles(angles_deg)
+    before = np.searchsorted(known, wanted, "right") - 1
+    usual = np.median(gaps)
+    in_wedge = gaps[before] > max(WEDGE_RATIO * usual, np.percentile(gaps, 90, method="lower") * 1.01)
+    before = before + in_wedge * np.where(wanted - known[before] < gaps[before] / 2, -1, 1)
+    share = (wanted - known[before]) / gaps[before]
+    share[in_wedge & (np.abs(share - 0.5) > 0.5 + EXTRAPOLATED * (usual <= LONGEST_STEP_DEG))] = np.nan
+    return distinct.first[before % count], distinct.first[(before + 1) % count], share
 
 
-def _best_match(views: Slices, geometry: Geometry) -> tuple[float, float]:
-    """The least disagreement and its bin, searched from coarse to fine."""
-    centre, reach = (geometry.bins - 1) / 2, 0.42 * (geometry.bins - 1)
-    for candidates in 65, 17, 17:
-        step = 2 * reach / (candidates - 1)
-        # Smoothing also keeps interpolation, which averages noise, from favouring half bins.
-        smooth = gaussian_filter1d(views, max(step / 2, 1.5), axis=1)
-        tried = np.linspace(centre - reach, centre + reach, candidates).clip(0, geometry.bins - 1)
-        least, centre = min((_disagreement(smooth, geometry, candidate), float(candidate)) for candidate in tried)
-        reach = step
-    return least, centre
+class OppositeRays:
+    """Pairs the rays that run both ways along the same lines, so that any axis is a shift between two pictures."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry, angles = geometry, distinct_angles(geometry.angles_deg).angles_deg
+        fan_deg = np.rad2deg(geometry.rays()[0])
+        # Halfway between views, both rays of a pair are interpolated alike.
+        directions = angles + np.median(np.diff(angles)) / 2
+        some = fan_deg[:: math.ceil(len(fan_deg) / 8)]
+        ours, theirs = (_between_views(geometry, directions[:, None] + turn)[2] for turn in (some, 180 - some))
+        directions = directions[np.isfinite(ours + theirs).any(1)]
+        directions = directions[:: math.ceil(len(directions) / COMPARED_DIRECTIONS) or 1, None]
+        self._sides = [
+            _between_views(geometry, directions + turn + (fan_deg if fan_deg.any() else 0)) for turn in (0, 180)
+        ]
+        self._length = next_fast_len(2 * geometry.bins)
+        self._seen = [np.isfinite(share) * np.ones(geometry.bins) for *_, share in self._sides]
+        self._masks = [rfft(seen, self._length) for seen in self._seen]
+        self._count = self._paired(*self._masks).round()
+
+    def _paired(self, ours: Profile, theirs: Profile) -> Profile:
+        """From two spectra, the sum of products over all pairs, for an axis at each half bin."""
+        return irfft((ours * theirs).sum(0), self._length)[: 2 * self.geometry.bins - 1]
+
+    def _mismatch(self, ours: Profile, theirs: Profile) -> Profile:
+        count, (own, other) = self._count.clip(min=1), self._masks
+        ours, theirs = ours * self._seen[0], theirs * self._seen[1]
+        a, b, aa, bb = (rfft(values, self._length) for values in (ours, theirs, ours**2, theirs**2))
+        squares = (self._paired(aa, other) + self._paired(own, bb)) / count
+        means = (self._paired(a, other) + self._paired(own, b)) / count
+        floor = 2e-3 * ours[self._seen[0] > 0].var() + 1e-30  # keeps air from being a perfect match for air
+        mismatch = (squares - 2 * self._paired(a, b) / count + floor) / (squares - means**2 / 2 + floor)
+        return np.where(self._count >= max(8, LEAST_OVERLAP * self._count.max()), mismatch, np.inf)
+
+    def match(self, views: Slices) -> Match:
+        if not self._count.any():
+            return Match(math.nan, math.inf, math.inf)
+        bins = np.arange(views.shape[1])
+        sides = [
+            views[before, bins] + np.nan_to_num(share) * (views[after, bins] - views[before, bins])
+            for before, after, share in self._sides
+        ]
+        smooth = [gaussian_filter1d(side, SMOOTHING_BINS, mode="nearest") for side in sides]
+        coarse = self._mismatch(*smooth)
+        # Slopes are not misled by an uneven beam.
+        fine = self._mismatch(np.gradient(smooth[0], axis=1), -np.gradient(smooth[1], axis=1))
+        near = np.abs(np.arange(len(fine)) - coarse.argmin()) <= 4 + len(fine) / 50
+        curve = np.where(near, fine, np.inf) if fine[near].min() < 0.8 else coarse
+        best = int(curve.argmin())
+        low, middle, high = np.pad(curve, 1, constant_values=np.inf)[best : best + 3]
+        between = (low - high) / (2 * (low - 2 * middle + high) + 1e-30) if np.isfinite(low + high) else 0
+        return Match(float(best + between) / 2, float(coarse.min()), float(fine[near].min()))
 
 
-def find_direction(views: Slices, geometry: Geometry) -> Geometry:
-    """`geometry`, or the same turning the other way if that fits the (views, bins) better."""
-    return min((geometry, geometry.with_angles(-geometry.angles_deg)), key=lambda option: _best_match(views, option)[0])
-
-
-def find_centre_bin(views: Slices, geometry: Geometry) -> float:
-    """The bin that the rotation axis projects to, from one slice's (views, bins)."""
+def _centre_of_mass(views: Slices, geometry: Geometry) -> float:
+    """It circles the axis, if the object stays in view of a parallel beam. Otherwise the result is NaN."""
     rim = max(1, geometry.bins // 50)
-    air = np.median(np.concatenate([views[:, :rim], views[:, -rim:]], 1), axis=1, keepdims=True)
-    mass = (views - air).sum(1)
-    half_turn = not angular_coverage(geometry.angles_deg).complete
-    if geometry.conserves_mass and half_turn and geometry.views > 3 and mass.std() < 0.02 * mass.mean():
-        # Half a turn has next to no opposite rays. But an object that stays in view has a centre of
-        # mass, which circles the axis.
-        angles = np.deg2rad(geometry.angles_deg)
-        circle = np.column_stack([np.ones_like(angles), np.cos(angles), np.sin(angles)])
-        return float(np.linalg.lstsq(circle, (views - air) @ np.arange(geometry.bins) / mass)[0][0])
-    least, centre = _best_match(views, geometry) if geometry.views > 1 and views.var() else (np.inf, 0)
-    if not least < 0.2:
-        raise InputError("The rotation axis cannot be found from this scan; give it with --centre-bin.")
-    return centre
+    left, right = np.median(views[:, :rim]), np.median(views[:, -rim:])
+    mass = views.sum(1, dtype=np.float64) - (left + right) / 2 * geometry.bins
+    ends = max(views[:, :rim].mean(1).std(), views[:, -rim:].mean(1).std(), abs(left - right))
+    if not (mass.std() < CONSERVED * mass.mean() and max(ends, left, right) < 0.1 * views.mean(0).max()):
+        return math.nan
+    angles = np.deg2rad(geometry.angles_deg)
+    circle = np.column_stack([np.ones_like(angles), np.cos(angles), np.sin(angles)])
+    return float(np.linalg.lstsq(circle, (views - (left + right) / 2) @ np.arange(geometry.bins) / mass)[0][0])
+
+
+def _plane(geometry: Geometry) -> Geometry:
+    return geometry.fan if isinstance(geometry, ConeBeam) else geometry
+
+
+def _searchable(geometry: Geometry) -> bool:
+    helical = isinstance(geometry, ConeBeam) and geometry.helix
+    return not helical and geometry.bins >= 8 and len(distinct_angles(geometry.angles_deg).first) > 3
+
+
+def middle_row(geometry: Geometry, rows: int) -> float:
+    """The detector row to which `centre_bin` refers if the axis is tilted."""
+    return geometry.centre_row if isinstance(geometry, ConeBeam) else (rows - 1) / 2
+
+
+def centre_bins(sinograms: list[Slices], geometry: Geometry) -> Profile:
+    """The bin that the axis projects to in each (views, bins), or NaN where that shows none."""
+    if not _searchable(geometry):
+        return np.full(len(sinograms), math.nan)
+    plane = _plane(geometry)
+    # Half a turn has next to no opposite rays, and less has none.
+    by_mass = plane.conserves_mass and not angular_coverage(plane.angles_deg).complete
+    centres = np.array([_centre_of_mass(views, plane) if by_mass else math.nan for views in sinograms])
+    if np.isnan(centres).any():
+        rays = OppositeRays(plane)
+        for number in np.flatnonzero(np.isnan(centres)):
+            match = rays.match(sinograms[number])
+            centres[number] = match.centre_bin if match.mismatch < WORST_MATCH else math.nan
+    return centres
+
+
+def find_axis(sinograms: dict[int, Slices], geometry: Geometry, rows: int) -> Axis | None:
+    """From the (views, bins) of some of the detector's `rows`, by their number. They should hold the object."""
+    centres = centre_bins(list(sinograms.values()), geometry)
+    found = np.isfinite(centres)
+    if not found.any():
+        return None
+    heights, centres = np.array(list(sinograms))[found] - middle_row(geometry, rows), centres[found]
+    if len(centres) >= 3:
+        slope, middle = siegelslopes(centres, heights)
+        scatter = np.sort(np.abs(centres - middle - slope * heights))[-max(1, len(centres) // 4)]
+        if abs(slope) * np.ptp(heights) > max(LEAST_DRIFT_BINS, DRIFT_DEVIATIONS * scatter):
+            return Axis(float(np.clip(middle, 0, geometry.bins - 1)), float(slope))
+    return Axis(float(np.clip(np.median(centres), 0, geometry.bins - 1)), 0.0)
+
+
+def find_direction(sinograms: dict[int, Slices], geometry: Geometry, stated: bool = False) -> Geometry:
+    """`geometry`, or the same turning the other way if that fits better: by far, if the direction was `stated`.
+
+    A parallel beam cannot tell, since the other direction gives the mirror image.
+    """
+    if geometry.conserves_mass or not _searchable(geometry) or not sinograms:
+        return geometry
+    # Off the source's plane, opposite rays of a cone do not meet.
+    level = geometry.centre_row if isinstance(geometry, ConeBeam) else float(np.median(list(sinograms)))
+    nearest = [sinograms[row] for row in sorted(sinograms, key=lambda row: abs(row - level))[:3]]
+    ahead, back = (
+        sum(match.detail_mismatch for match in map(OppositeRays(_plane(geometry).with_angles(angles)).match, nearest))
+        for angles in (geometry.angles_deg, -geometry.angles_deg)
+    )
+    reverse = back < (SURELY_REVERSED if stated else LIKELY_REVERSED) * ahead
+    return replace(geometry, angles_deg=-geometry.angles_deg) if reverse else geometry
+
+
+def _distances(views: Slices, pairs: list[tuple[int, int]]) -> list[float]:
+    return [
+        float(np.square(gaussian_filter1d(views[one] - views[other], SMOOTHING_BINS)).mean()) for one, other in pairs
+    ]
+
+
+def closes_turn(views: Slices) -> bool:
+    """Whether the last of (views, bins) runs on into the first, as it does after 360° and not after 180°."""
+    across, before, after, halfway = _distances(views, [(-1, 0), (-2, -1), (0, 1), (0, len(views) // 2)])
+    return across < 2 * max(before, after) < halfway / 4
+
+
+def repeats_first_view(views: Slices) -> bool:
+    """Whether the last of (views, bins) is the first again, as many scanners end a turn.
+
+    The two are then alike, and each is one step from the other's neighbour.
+    """
+    across, before, after, *swapped = _distances(views, [(-1, 0), (-2, -1), (0, 1), (0, -2), (-1, 1)])
+    return across < 0.6 * min(before, after) and sum(swapped) < 1.5 * (before + after)

@@ -71,7 +71,9 @@ def _series_header(volume: Volume) -> Dataset:
             "SeriesInstanceUID": uid.generate_uid(None),
             "SeriesNumber": ERROR_SERIES if volume.unit.startswith("error") else IMAGE_SERIES,
             "SeriesDescription": volume.description[:64],
-            "DerivationDescription": f"{volume.description}, in {volume.unit}",
+            "DerivationDescription": ". ".join(
+                [f"{volume.description}, in {volume.unit}", " ".join(volume.notes)]
+            ).strip()[:1024],
             "ImageComments": "Research software, not a medical device. Not for diagnosis.",
             "Manufacturer": MAKER,
             "SoftwareVersions": __version__,

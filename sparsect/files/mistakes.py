@@ -1,5 +1,6 @@
 """The usual mistakes in a scan, each named from its angles or its values."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,16 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..geometry import ConeBeam, Geometry
 from ..geometry.coverage import field_radius_mm
-from ..stack import LazyStack, Slices, Views, read_part
+from ..stack import LazyStack, Slices, Views, read_part, spread_numbers
 
 DENSEST = 15  # times water, on average across the whole detector; steel is about as dense
 IMPOSSIBLE_PITCH = 8  # scanners stay between 0.2 and 2, and radians make it 57 times that
 SAMPLED = 48  # rows and views of a cone beam that stand for all of them
 AIR_SHARE = 0.1  # of the mean line integral, below which the detector's sides count as air
 LEAST_VARIATION = 0.1  # of the rows' sums from view to view, which noise and the cone's slant stay below
+CONTRAST = 0.05  # between the detector's ends and its middle
+TRANSMISSION_OF_AIR, MOST_ABSORBED = 0.1, 30  # how far the first may be from 1, and the largest line integral
+NEGATED = 3  # how much further the values must reach below zero than above it
 CONE_AXES = "(detector rows, views, bins)"
 # The order that puts each mistake right, and what the file then holds.
 SWAPS = {
@@ -56,18 +60,52 @@ def _check_finite(path: Path, values: Slices) -> None:
         raise InputError(f"The sinogram in {path} holds NaN or infinity; replace those rays first.")
 
 
-def _sides(profile: NDArray[np.float64]) -> tuple[float, float]:
-    """The mean at each end of the detector."""
-    rim = max(1, len(profile) // 32)
-    return profile[:rim].mean(), profile[-rim:].mean()
+def _sides(views: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The mean at each end of the detector, of one view or several."""
+    rim = max(1, views.shape[-1] // 32)
+    return views[..., :rim].mean(-1), views[..., -rim:].mean(-1)
+
+
+def kind_of_values(values: Slices) -> str:
+    """Of (rows, views, bins): "line integrals", "counts", which includes transmission, or "negated".
+
+    Air lets the most through, so counts peak at the detector's edges, where line integrals are lowest.
+    """
+    values = values[:, spread_numbers(values.shape[1], SAMPLED)]
+    values = np.where(
+        np.isfinite(values), values, np.median(values[np.isfinite(values)]) if np.isfinite(values).any() else 0
+    )
+    low, high = np.percentile(values, (5, 95))
+    if values.mean() < low / 10 < 0 and high < -low / NEGATED:
+        return "negated"
+    views = values.mean(0, dtype=np.float64)
+    middle = views[:, views.shape[1] // 4 : -views.shape[1] // 4]
+    if not middle.size or low < 0:
+        return "line integrals"
+    dim, bright = sorted(_sides(views), key=np.mean)
+    contrast, noise = (
+        dim.mean() / (middle.mean() + 1e-30) - 1,
+        dim.std() / (middle.mean() + 1e-30) / math.sqrt(len(dim)),
+    )
+    # A weak absorber leaves little contrast, but its air is at 1, or far above any line integral.
+    is_air = abs(dim.mean() - 1) < TRANSMISSION_OF_AIR or dim.mean() > MOST_ABSORBED
+    peaks = contrast > (min(CONTRAST, 4 * noise + 1e-4) if is_air else CONTRAST)
+    # An offset detector has air on one side only, which stays the same from view to view.
+    one_sided = (
+        bright.mean() > (1 + CONTRAST) * middle.mean()
+        and bright.std() < dim.std() / 4
+        and dim.mean() > bright.mean() / 50
+    )
+    return "counts" if bright.mean() > 0.5 and (peaks or one_sided) else "line integrals"
 
 
 def _check_logarithm(path: Path, values: Slices) -> None:
-    """Air lets the most through, so counts peak at the detector's edges, where line integrals are lowest."""
-    profile = values.mean((0, 1), dtype=np.float64)
-    edges, middle = min(_sides(profile)), profile[len(profile) // 4 : -len(profile) // 4]
-    if edges > 0.5 and values.min() >= 0 and middle.size and edges > 1.05 * middle.mean():
+    if (kind := kind_of_values(values)) == "counts":
         raise InputError(f"{path} looks like raw counts or transmission; give line integrals, -ln(counts / flat).")
+    if kind == "negated":
+        raise InputError(
+            f"The sinogram in {path} is negative, as if a minus sign were missing; give -ln(counts / flat)."
+        )
 
 
 def _check_density(path: Path, values: Slices, geometry: Geometry, mu_water: float | None) -> None:
@@ -79,10 +117,17 @@ def _check_density(path: Path, values: Slices, geometry: Geometry, mu_water: flo
         )
 
 
+def _spread_of(values: NDArray[np.float64]) -> float:
+    """Without the few that bad frames or bins make."""
+    return float(np.ptp(np.percentile(values, (10, 90))))
+
+
 def _check_slice_axes(path: Path, views: Slices) -> None:
     """Every view has about the same sum, and the bins do not."""
-    by_view, by_bin = (views.sum(axis).std() for axis in (1, 0))
-    if by_view > 5 * by_bin and by_view > 0.1 * abs(views.sum(1).mean()):
+    by_view, by_bin = (views.mean(axis, dtype=np.float64) for axis in (1, 0))
+    if min(views.shape) > 8 and _spread_of(by_view) > max(
+        5 * _spread_of(by_bin), 0.15 * abs(by_view.mean()), views.std() / 2
+    ):
         raise InputError(f"The sinogram's axes in {path} look swapped: it should be (views, bins).")
 
 
@@ -92,7 +137,7 @@ def _variation(sinograms: Slices) -> float:
     return float(np.sqrt(sums.var(1).mean() / np.square(sums).mean()))
 
 
-def _check_cone_axes(path: Path, sample: Slices, geometry: ConeBeam) -> None:
+def _check_cone_axes(path: Path, sample: Slices, geometry: ConeBeam, counted: bool) -> None:
     """On a circle, an object that stays between the detector's sides gives a row the same sum in every view.
 
     Only its magnification changes. So the axes are swapped if that fails as they are, and holds in another order.
@@ -104,38 +149,47 @@ def _check_cone_axes(path: Path, sample: Slices, geometry: ConeBeam) -> None:
         return
     for order, held in SWAPS.items():
         other = sample.transpose(order)
-        in_view = max(_sides(other.mean((0, 1), dtype=np.float64))) < AIR_SHARE * other.mean()
-        if geometry.data_shape[order[1]] == geometry.views and in_view and _variation(other) < variation / 4:
+        in_view = np.max(_sides(other.mean((0, 1), dtype=np.float64))) < AIR_SHARE * other.mean()
+        possible = not counted or geometry.data_shape[order[1]] == geometry.views
+        if possible and in_view and _variation(other) < variation / 4:
             raise InputError(f"The sinogram's axes in {path} look swapped: it should be {CONE_AXES} and not {held}.")
 
 
-def _spread(count: int) -> NDArray[np.intp]:
-    return np.unique((np.arange(SAMPLED) + 0.5) * count // SAMPLED).astype(np.intp)
+def sample_of(stack: LazyStack, rows: int = SAMPLED) -> Slices:
+    """Evenly spread rows and views."""
+    views = spread_numbers(stack.shape[1], SAMPLED)
+    return np.concatenate([read_part(stack, row, row + 1, views) for row in spread_numbers(len(stack), rows).tolist()])
 
 
-def checked_stack(path: Path, stack: LazyStack, geometry: Geometry, mu_water: float | None) -> LazyStack:
-    """`stack`, whose values are checked now in part, and the others when they are read."""
+def check_axes(path: Path, stack: LazyStack, geometry: Geometry, counted: bool) -> None:
+    """Of line integrals. If the angles were `counted`, only axes of the same length can be swapped."""
+    if isinstance(geometry, ConeBeam):
+        _check_cone_axes(path, np.nan_to_num(sample_of(stack)), geometry, counted)
+    elif geometry.views == geometry.bins or not counted:
+        _check_slice_axes(path, np.nan_to_num(stack[len(stack) // 2 : len(stack) // 2 + 1][0]))
 
-    def read_slices(start: int, stop: int) -> Slices:
-        _check_finite(path, slab := stack[start:stop])
-        if geometry.views == geometry.bins > 8:
-            _check_slice_axes(path, slab[0])
-        _check_logarithm(path, slab)
-        _check_density(path, slab, geometry, mu_water)
-        return slab
 
-    def read_cone(start: int, stop: int, views: Views) -> Slices:
-        for row in (part := read_part(stack, start, stop, views)):
+def checked_stack(path: Path, stack: LazyStack, geometry: Geometry, mu_water: float | None, strict: bool) -> LazyStack:
+    """`stack`, whose values are checked now in part, and the others when they are read.
+
+    Only a `strict` file, which promises line integrals, must be finite and free of counts.
+    """
+
+    def check(values: Slices) -> None:
+        if strict:
+            _check_logarithm(path, values)
+        _check_density(path, values, geometry, mu_water)
+
+    def read(start: int, stop: int, views: Views) -> Slices:
+        part = read_part(stack, start, stop, views)
+        for row in part[:, None] if strict else ():
             _check_finite(path, row)
+            if not cone:
+                check(row)
         return part
 
-    if not isinstance(geometry, ConeBeam):
-        read_slices(0, 1)
-        return LazyStack(stack.shape, read_slices)
     # A few views of a helix, or a cone's outer rows, may look like anything. So the whole scan is sampled once.
-    sample = np.concatenate([read_cone(row, row + 1, _spread(geometry.views)) for row in _spread(len(stack)).tolist()])
-    for row in sample[:, None]:
-        _check_logarithm(path, row)
-        _check_density(path, row, geometry, mu_water)
-    _check_cone_axes(path, sample, geometry)
-    return LazyStack.by_views(stack.shape, read_cone)
+    cone, checked = isinstance(geometry, ConeBeam), LazyStack.by_views(stack.shape, read)
+    for row in sample_of(checked, SAMPLED if cone else 1)[:, None]:
+        check(row)
+    return checked

@@ -124,6 +124,8 @@ def nifti_writer(path: Path, volume: Volume) -> Iterator[Callable[[Slices], obje
     header.set_qform(affine, "scanner")
     header.set_xyzt_units("unknown" if volume.unit.endswith("bin") else "mm")
     header["descrip"] = f"{volume.unit}; {volume.description}"[:79]
+    if volume.notes:
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", "\n".join(volume.notes).encode()))
     header["aux_file"] = "research use only"
     with igzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         header.write_to(file)

@@ -1,59 +1,81 @@
 """Opens a scan in any supported format."""
 
 import logging
-import math
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..checks import numbers, positive
-from ..corrections.rotation_axis import find_centre_bin, find_direction
+from ..corrections.correction import Unknown, complete, correct
+from ..corrections.flat_field import normalised
+from ..corrections.rotation_axis import closes_turn, repeats_first_view
+from ..corrections.truncation import meets_object
 from ..errors import InputError, unknown_name
 from ..geometry import ConeBeam, Geometry, make_geometry
 from ..geometry.beams import whole_side
+from ..geometry.coverage import field_radius_mm
+from ..methods.working_grid import SIGNAL, with_room
 from ..scan import Scan
-from ..stack import LazyStack
+from ..stack import LazyStack, read_part, spread_numbers
 from ..volume import Placement
 from .atomic import absolute_paths
-from .faults import PathName, existing, reading
-from .mistakes import check_angles, check_turns, checked_stack
-from .scan_file import GEOMETRY_KEYS, check_scan_size, open_scan_file, stored_stack
+from .faults import PathName, existing
+from .mistakes import check_angles, check_axes, check_turns, checked_stack, kind_of_values, sample_of
+from .raw import is_scan, open_recording, read_angles
+from .recording import Recording
+from .scan_file import GEOMETRY_KEYS, check_scan_size, open_scan_file
 
 log = logging.getLogger(__name__)
 
-OPTIONS = (*GEOMETRY_KEYS, "arc_deg", "slice_mm", "photons", "mu_water")
+OPTIONS = (*GEOMETRY_KEYS, "arc_deg", "slice_mm", "photons", "mu_water", "axis")
+CLASSIFIED_ROWS = 9
 
 
-def _open(path: Path, cone: bool) -> tuple[LazyStack, dict[str, Any]]:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
-        return open_scan_file(path, cone)
-    from . import projections, tiff_folder  # h5py and tifffile, which a scan file does not need
+def _open(path: Path, options: dict[str, Any]) -> Recording:
+    if not is_scan(path):
+        from .images import read_volume
 
-    if path.is_dir():
-        return tiff_folder.open_tiff_folder(path)
-    if suffix in (".h5", ".hdf5", ".hdf"):
-        return projections.open_data_exchange(path)
-    if suffix in projections.TIFF_SUFFIXES:
-        return projections.open_tiff_sinogram(path), {}
-    with reading(path, "a NumPy array"):
-        return stored_stack(path.open("rb"), path.stat().st_size, path, cone=cone), {}
+        read_volume(path)  # names what the file is, if it is no image either
+        raise InputError(f"{path} is an image, which holds no projections; make a scan with `sparsect simulate`.")
+    if not _is_scan_file(path):
+        return open_recording(path, "row_mm" in options, options.get("axis"))
+    stack, settings = open_scan_file(path, "row_mm" in options)
+    return Recording(stack, "line integrals", settings, files=(path,))
 
 
-def is_scan(path: PathName) -> bool:
-    """Whether the name is that of projections and not of images."""
-    found, tiff = Path(path).expanduser(), (".tif", ".tiff")
-    if found.is_dir():
-        return any(item.suffix.lower() in tiff for item in found.rglob("*"))
-    return found.suffix.lower() in (".npz", ".npy", ".h5", ".hdf5", ".hdf", *tiff)
+def _is_scan_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
 
 
-def _read_angles(path: Path) -> Any:
-    with reading(path, "a list of angles"):
-        return np.load(path) if path.suffix == ".npy" else np.loadtxt(path, encoding="utf-8-sig")
+def _line_integrals(recording: Recording) -> tuple[LazyStack, str]:
+    """And what the files hold in their place."""
+    stack, kind = recording.stack, str(recording.values)
+    if kind == "unknown":
+        kind = kind_of_values(sample_of(stack, CLASSIFIED_ROWS))
+    if kind == "counts":
+        return normalised(stack, recording.flats, recording.darks, recording.white_level), kind
+    if kind == "negated":
+        return LazyStack.by_views(stack.shape, lambda *part: -read_part(stack, *part)), kind
+    return stack, kind
+
+
+def _even_angles(stack: LazyStack, arc_deg: float, stated: bool, may_repeat: bool) -> tuple[Any, list[str]]:
+    """An arc that the user `stated` leaves out its end. A format's default of half a turn has it, unless it is a full one."""
+    views = stack.shape[1]
+    if views < 4 or (stated and not may_repeat):
+        return np.arange(views) * arc_deg / views, []
+    rows, chosen = spread_numbers(len(stack), 5).tolist(), np.array([0, 1, views // 2, views - 2, views - 1])
+    ends = np.nan_to_num(np.hstack([read_part(stack, row, row + 1, chosen)[0] for row in rows]))
+    if not stated and not closes_turn(ends):
+        return np.linspace(0, arc_deg, views), []
+    arc_deg, repeats = arc_deg if stated else 360, repeats_first_view(ends)
+    notes = ["The last view runs on into the first, so they span 360°."] * (not stated)
+    repeats &= arc_deg % 360 == 0
+    return np.linspace(0, arc_deg, views, endpoint=repeats), notes + ["The last view repeats the first."] * repeats
 
 
 def _geometry(path: Path, settings: dict[str, Any], shape: tuple[int, ...]) -> Geometry:
@@ -70,18 +92,14 @@ def _geometry(path: Path, settings: dict[str, Any], shape: tuple[int, ...]) -> G
     return make_geometry(**given)
 
 
-def _find_axis(stack: LazyStack, geometry: Geometry, either_direction: bool) -> Geometry:
-    """From the middle slice, or from a cone's row in the plane of its source, which may lie between two."""
-    row, plane = float(len(stack) // 2), geometry
-    if isinstance(geometry, ConeBeam):
-        if geometry.helix:
-            raise InputError("The rotation axis cannot be found from a helix; give it with --centre-bin.")
-        row, plane = min(max(geometry.centre_row, 0), len(stack) - 1), geometry.fan
-    views = stack[math.floor(row) : math.ceil(row) + 1].mean(0)
-    plane = find_direction(views, plane) if either_direction else plane
-    centre_bin = find_centre_bin(views, plane)
-    log.info("Estimated the rotation axis at bin %.2f; --centre-bin overrides it.", centre_bin)
-    return replace(geometry, angles_deg=plane.angles_deg, centre_bin=centre_bin)
+def _widened(scan: Scan) -> Scan:
+    """Half-acquisition sees more than the detector's width, and the default grid has to hold that."""
+    geometry = scan.geometry
+    half_mm = min(np.multiply(geometry.shape, geometry.spacing_mm)[-2:]) / 2
+    beyond = torch.from_numpy(np.abs(geometry.rays()[1]) > half_mm).expand(geometry.views, -1)
+    if not geometry.is_offset_scan or not meets_object(scan.samples, beyond, SIGNAL):
+        return scan
+    return replace(scan, geometry=with_room(geometry, field_radius_mm(geometry)))
 
 
 def _placement(path: Path, settings: dict[str, Any], slices: int, geometry: Geometry) -> Placement:
@@ -92,7 +110,7 @@ def _placement(path: Path, settings: dict[str, Any], slices: int, geometry: Geom
         raise InputError(f"{path} has {slices} slices but {centres.size // 3} slice_centres_mm; cut both alike.")
     if orientation.size != 6 or abs(np.linalg.norm(np.cross(*orientation.reshape(2, 3))) - 1) > 0.01:
         raise InputError(f"orientation in {path} must be two perpendicular unit vectors.")
-    sources = absolute_paths([*settings.get("files", [path]), settings.get("angles_file")])
+    sources = absolute_paths([*settings["files"], settings.get("angles_file")])
     return Placement(centres.reshape(-1, 3), orientation.reshape(2, 3), regular.slice_mm, sources)
 
 
@@ -113,51 +131,76 @@ def _resliced(stored: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]
     return changed
 
 
-def read_scan(path: PathName, **options: Any) -> Scan:
-    """Open a scan file, Data Exchange HDF5, a bare `.npy` or TIFF sinogram, or a folder of TIFF projections.
-
-    `options` are scan-file keys, and win over the file's. `arc_deg` spreads the views evenly, `angles_deg` may
-    name a text or `.npy` file, and `centre_bin="auto"` estimates the rotation axis.
-    """
-    found, options = existing(path), {name: value for name, value in options.items() if value is not None}
-    for name in options.keys() - set(OPTIONS):
-        raise unknown_name("option", name, OPTIONS)
-    if not is_scan(found):
-        from .images import read_volume
-
-        read_volume(found)  # names what the file is, if it is no image either
-        raise InputError(f"{found} is an image, which holds no projections; make a scan with `sparsect simulate`.")
-    if found.is_dir() and not {"source_origin_mm", "source_detector_mm", "bin_mm"} <= options.keys():
-        raise InputError(f"For {found}, give the scanner's --source-origin-mm, --source-detector-mm and --bin-mm.")
-    stack, stored = _open(found, cone="row_mm" in options)
+def _settings(recording: Recording, options: dict[str, Any]) -> dict[str, Any]:
+    """The files' settings under the user's."""
+    stored = dict(recording.settings)
     if "row_mm" in stored and options.keys() & {"slices", "slice_mm"}:
         stored = _resliced(stored, options)
     elif "slice_mm" in options:
         stored.pop("slice_centres_mm", None)
-    settings = stored | options
-    if found.is_dir():
+    if "arc_deg" in options:
+        stored.pop("angles_deg", None)
+    settings = stored | options | {"files": recording.files}
+    if recording.top_down and "source_origin_mm" in settings:
+        if "bin_mm" not in settings:
+            raise InputError("A cone beam's pictures also need the size of their pixels: give bin_mm (--bin-mm).")
         settings.setdefault("row_mm", settings["bin_mm"])
-        if "centre_row" in settings:  # as a viewer shows it, from the top of the pictures
-            settings["centre_row"] = len(stack) - 1 - numbers("centre_row", settings["centre_row"])
-    cone = "row_mm" in settings
-    check_scan_size(found, stack.shape, cone)
-    if cone and "bin_mm" not in settings:
+        if "centre_row" in options:  # as a viewer shows it, from the top of the pictures
+            settings["centre_row"] = len(recording.stack) - 1 - numbers("centre_row", options["centre_row"])
+    if "row_mm" in settings and "bin_mm" not in settings:
         raise InputError("row_mm makes this a cone beam, which also needs bin_mm (--bin-mm).")
     if isinstance(angles := options.get("angles_deg"), str | PathLike):
-        settings |= {"angles_deg": _read_angles(existing(angles)), "angles_file": angles}
-    guessed_angles = "angles_deg" not in options and ("arc_deg" in options or "angles_deg" not in stored)
-    if guessed_angles:
+        settings |= {"angles_deg": read_angles(existing(angles), recording.stack.shape[1]), "angles_file": angles}
+    return settings
+
+
+def read_scan(path: PathName, corrections: bool = True, **options: Any) -> Scan:
+    """Open a scan file, a bare sinogram, or the files of a scanner or beamline.
+
+    `options` are scan-file keys, and win over the file's. `arc_deg` spreads the views evenly, `angles_deg` may
+    name a text or `.npy` file, `axis` says how it lies in pictures, and `centre_bin="auto"` estimates its place.
+    Raw data come with their `corrections`. A scan file comes as it is, and gets them when it is reconstructed.
+    """
+    found, options = existing(path), {name: value for name, value in options.items() if value is not None}
+    for name in options.keys() - set(OPTIONS):
+        raise unknown_name("option", name, OPTIONS)
+    recording, scan_file = _open(found, options), _is_scan_file(found)
+    for note in recording.notes:  # they may name files, and so stay out of the scan's own
+        log.info("%s", note)
+    settings = _settings(recording, options)
+    check_scan_size(found, recording.stack.shape, cone := "row_mm" in settings)
+    stack, kind = _line_integrals(recording)
+    counts, notes = kind == "counts", []
+    if kind == "negated":
+        notes.append("The values were negative, so the logarithm's missing minus sign was put in.")
+    elif counts and recording.flats is None and not recording.white_level:
+        notes.append("The values are counts or transmission without a flat field, so the brightest stand for air.")
+    if not (counted := "angles_deg" in settings):
         if "arc_deg" not in settings:
             raise InputError(f"{found} does not record its angles; give --arc (180 or 360, say) or --angles.")
-        settings["angles_deg"] = np.arange(stack.shape[1]) * settings["arc_deg"] / settings.get("steps", stack.shape[1])
-    estimate_axis = isinstance(settings.get("centre_bin"), str) and settings["centre_bin"] == "auto"
-    if estimate_axis:
+        arc_deg = float(numbers("arc_deg", settings["arc_deg"])[0])
+        settings["angles_deg"], more = _even_angles(stack, arc_deg, "arc_deg" in options, counts or recording.top_down)
+        notes += more
+    asked = isinstance(settings.get("centre_bin"), str) and settings["centre_bin"] == "auto"
+    if asked:
         del settings["centre_bin"]
     geometry = _geometry(found, settings, stack.shape)
     mu_water = positive("mu_water", settings["mu_water"]) if "mu_water" in settings else None
-    checked = checked_stack(found, stack, geometry, mu_water)
-    if estimate_axis:
-        geometry = _find_axis(checked, geometry, either_direction=guessed_angles and found.is_dir())
+    if recording.exposure is None:  # a clinical scanner's are right, and slow to sample
+        stack = checked_stack(found, stack, geometry, mu_water, strict=scan_file)
+    if scan_file or (recording.values == "unknown" and not recording.top_down):
+        check_axes(found, stack, geometry, counted)
     placement = _placement(found, settings, geometry.shape[0] if cone else len(stack), geometry)
-    simulated, study = bool(settings.get("simulated")), settings.get("study", {})
-    return Scan(checked, geometry, placement, settings.get("photons"), mu_water, simulated, "bin_mm" in settings, study)
+    facts = settings.get("photons"), mu_water, bool(settings.get("simulated")), "bin_mm" in settings
+    pending = corrections and recording.exposure is None
+    scan = Scan(
+        stack, geometry, placement, *facts, settings.get("study", {}), recording.exposure, tuple(notes), pending
+    )
+    if asked or not (scan_file or recording.exposure):
+        # Someone has prepared bare line integrals, so their axis may well be in the middle.
+        hint = recording.axis_hint if counts or asked else geometry.centre_bin
+        direction = recording.either_direction and "angles_deg" not in options
+        centre = "centre_bin" not in settings
+        unknown = Unknown(centre, hint, direction, counts, counts and recording.flats is None)
+        scan = correct(scan, unknown) if corrections else complete(scan, unknown)
+    return scan if "image_size" in settings else _widened(scan)

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..checks import numbers, positive
 from ..errors import InputError, unknown_name
-from .angles import angular_coverage, distinct_angles
-from .redundancy import offset_weights, parker_weights
+from .angles import angular_coverage, covered_arcs, distinct_angles
+from .redundancy import gap_weights, offset_weights, parker_weights
 
 MAX_SIDE = 16_384
 MAX_RAYS = 2**27
+NEARLY_FULL_DEG = 340
 OFFSET_BINS = 16  # a detector lopsided by more than this, over a full turn, is there to widen the field
 
 
@@ -160,7 +161,9 @@ class Geometry(ABC):
     @property
     def is_offset_scan(self) -> bool:
         """Whether opposite views make up for a detector that reaches further to one side."""
-        return abs(self.off_centre_bins) > OFFSET_BINS and angular_coverage(self.angles_deg).complete
+        return abs(self.off_centre_bins) > OFFSET_BINS and (
+            (turn := angular_coverage(self.angles_deg)).complete or float(turn.shares.sum()) >= NEARLY_FULL_DEG
+        )
 
     @property
     def directions(self) -> int:
@@ -171,7 +174,7 @@ class Geometry(ABC):
         """(views, bins or 1): the angle in radians that each ray stands for, so that each line counts once."""
         if not self.is_offset_scan:
             return self._centred_weights()
-        shares = np.deg2rad(angular_coverage(self.angles_deg).shares)
+        shares = np.deg2rad(angular_coverage(self.angles_deg, bridge=True).shares)
         return shares[:, None] * offset_weights(self.rays()[1], *self.detector_reach_mm)
 
     @property
@@ -273,6 +276,10 @@ class DivergentBeam(Geometry):
     def _centred_weights(self) -> NDArray[np.float64]:
         turn, fan_angle = angular_coverage(self.angles_deg), self.rays()[0]
         shares = np.deg2rad(turn.shares)[:, None]
+        if len(arcs := covered_arcs(self.angles_deg)) > 1:
+            # A view next to a wedge stands for its own step, and not for half of the wedge.
+            step = np.median(shares)
+            return np.where(shares > 2 * step, step, shares) * gap_weights(self.angles_deg, fan_angle, arcs)
         if turn.complete:
             return shares / 2
         arc = shares.sum()

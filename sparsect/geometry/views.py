@@ -11,6 +11,8 @@ from ..errors import InputError
 from .angles import distinct_angles, fold_angles
 from .beams import Geometry
 
+GUESS_WEIGHT = 1e-6  # of an unmeasured ray, which counts only where no view measured it
+
 
 def spread_views(angles_deg: NDArray[np.float64], count: int) -> NDArray[np.intp]:
     """The indices of `count` evenly spread views: every k-th by angle, where that gives `count`."""
@@ -23,8 +25,10 @@ def spread_views(angles_deg: NDArray[np.float64], count: int) -> NDArray[np.intp
     return np.argsort(angles_deg, kind="stable")[ranks]
 
 
-def merge_repeats(sinogram: Tensor, variance: Tensor, geometry: Geometry) -> tuple[Tensor, Tensor, Geometry]:
-    """Average the views that measure the same rays, and sort them by angle."""
+def merge_repeats(
+    sinogram: Tensor, variance: Tensor, geometry: Geometry, measured: Tensor | None = None
+) -> tuple[Tensor, Tensor, Geometry, Tensor | None]:
+    """Average the views that measure the same rays, and sort them by angle. Rays that were `measured` come first."""
     period = 180 if geometry.mirrors_at_half_turn else 360
     distinct = distinct_angles(geometry.angles_deg, period)
     half_turn_on = fold_angles(geometry.angles_deg) - fold_angles(geometry.angles_deg, period) > 90
@@ -38,7 +42,13 @@ def merge_repeats(sinogram: Tensor, variance: Tensor, geometry: Geometry) -> tup
             views.new_zeros(*views.shape[:-2], len(count), geometry.bins).index_add(-2, group, views) / count[:, None]
         )
 
-    return mean(sinogram), mean(variance) / count[:, None], geometry.with_angles(distinct.angles_deg)
+    merged = geometry.with_angles(distinct.angles_deg)
+    if measured is None:
+        return mean(sinogram), mean(variance) / count[:, None], merged, None
+    weights = measured + GUESS_WEIGHT
+    share = mean(weights)
+    variance = mean(variance * weights.square()) / (count[:, None] * share.square())
+    return mean(sinogram * weights) / share, variance, merged, mean(measured.to(sinogram)) > 0
 
 
 def interpolate_views(sinogram: Tensor, geometry: Geometry, angles_deg: ArrayLike) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from ..geometry import ConeBeam, Geometry
-from ..geometry.angles import angular_coverage
+from ..geometry.angles import missing_wedge_deg
 from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_radius_mm
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
@@ -27,6 +27,7 @@ from .method import Slab
 
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
+UNMEASURED = 0.1  # the error of an interpolated ray, over the RMS of all
 IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
 
 
@@ -40,15 +41,17 @@ class Measurements:
     covered: Tensor  # (rows, columns): one where the object may be, zero elsewhere
     chords: Tensor  # each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
+    measured: Tensor | None = None  # whether each ray was, unless all were
 
     @staticmethod
     def of(slab: Slab) -> "Measurements":
         sinogram, geometry = slab.sinogram, slab.geometry
-        variance = ray_variance(sinogram, geometry, slab.photons)
+        variance = ray_variance(sinogram, geometry, slab.photons, slab.exposure)
+        measured = None if slab.exposure is None else slab.exposure > 0
         if cone := isinstance(geometry, ConeBeam):
-            sinogram, variance = sinogram[None], variance[None]
+            sinogram, variance, measured = sinogram[None], variance[None], None if measured is None else measured[None]
         else:
-            sinogram, variance, geometry = merge_repeats(sinogram, variance, geometry)
+            sinogram, variance, geometry, measured = merge_repeats(sinogram, variance, geometry, measured)
         if slab.mu_water:
             water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water)
         else:
@@ -58,10 +61,20 @@ class Measurements:
         covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
         projector = Projector(geometry.in_pixels())
         parts = sinogram / scale, variance / scale**2, projector, covered, projector(covered.expand(geometry.shape))
-        return Block(*parts, water.expand(geometry.shape[0], 1, 1)) if cone else Measurements(*parts, water)
+        if cone:
+            return Block(*parts, water.expand(geometry.shape[0], 1, 1), measured)
+        return Measurements(*parts, water, measured)
 
     def part(self, chosen: slice) -> Self:
-        return replace(self, sinogram=self.sinogram[chosen], variance=self.variance[chosen], water=self.water[chosen])
+        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "measured")}
+        return replace(self, **{name: stack[chosen] for name, stack in stacks.items() if stack is not None})
+
+    @cached_property
+    def fitting_variance(self) -> Tensor:
+        """`variance`, with unmeasured rays so uncertain that a solver skips them."""
+        if self.measured is None:
+            return self.variance
+        return self.variance + ~self.measured * (UNMEASURED**2 * problem_mean(self.sinogram.square()))
 
     def batches(self) -> list[slice]:
         """The groups of slices to solve together."""
@@ -94,8 +107,7 @@ class Measurements:
     @cached_property
     def sparsity(self) -> float:
         """Pixels of width per direction. Gaps count by their squares, so a missing wedge makes any scan sparse."""
-        half_turn = angular_coverage(self.geometry.angles_deg, 180)
-        wedge = 0 if half_turn.complete else 1 - half_turn.shares.sum() / 180
+        wedge = missing_wedge_deg(self.geometry.angles_deg) / 180
         return self.width * ((1 - wedge) ** 2 / self.sampling.directions + wedge**2)
 
     @property
@@ -134,7 +146,7 @@ class Measurements:
         """The rule's tolerance is in units of the error that `prior` expects."""
         prior = prior.reshape(-1, *self.geometry.shape)
         tolerance = rule.tolerance * (IMAGE_DOMAIN_STEP if dense else 1) * problem_mean(prior).sqrt()
-        problem = self.projector, residual, self.variance, prior * self.covered
+        problem = self.projector, residual, self.fitting_variance, prior * self.covered
         iterates = in_image_domain(*problem) if dense else in_data_domain(*problem, self.chords)
         return converge(iterates, replace(rule, tolerance=tolerance, region=self.region)).flatten(0, -3)
 

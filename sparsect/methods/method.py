@@ -1,12 +1,14 @@
 """What a reconstruction method is: a map from a slab of a scan to images."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from ..geometry import Geometry
+from ..corrections.truncation import extend_views
+from ..geometry import ConeBeam, Geometry
 from ..operators import fbp
 from ..scan import Scan
 
@@ -24,6 +26,17 @@ class Slab:
     photons: float | None = None
     mu_water: float | None = None
     object_radius_mm: float | None = None  # by default the field of view's; more if the scan is truncated
+    exposure: Tensor | None = None  # like `sinogram`: each ray's share of the dose, and zero if it is unmeasured
+    needs_extension: bool = False
+
+    def with_rays(self, change: Callable[[Tensor], Tensor], **others: Any) -> Self:
+        """With `change` applied to the sinogram and its exposure alike."""
+        exposure = None if self.exposure is None else change(self.exposure)
+        return replace(self, sinogram=change(self.sinogram), exposure=exposure, **others)
+
+    def as_problems(self, rays: Tensor) -> Tensor:
+        """The wanted slices' rays, or those of a cone beam's block as one problem."""
+        return rays[None] if isinstance(self.geometry, ConeBeam) else rays[self.wanted.start : self.wanted.stop]
 
 
 class Images(NamedTuple):
@@ -60,7 +73,8 @@ class Fbp(Method):
         self.filter = filter
 
     def reconstruct(self, slab: Slab) -> Images:
-        return Images(fbp(slab.sinogram, slab.geometry, self.filter))
+        views = slab.sinogram, slab.geometry
+        return Images(fbp(*(extend_views(*views) if slab.needs_extension else views), self.filter))
 
 
 def neighbours(centres: range, slices: int, radius: int, step: int = 1) -> Tensor:

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 
 from ..errors import InputError
-from ..geometry.angles import angular_coverage
+from ..geometry.angles import angular_coverage, covered_arcs, missing_wedge_deg
+from ..geometry.beams import OFFSET_BINS
+from ..geometry.coverage import field_radius_mm
 from ..quality.noise import contradicting_photons
 from ..scan import Scan
 from ..volume import to_hu
@@ -20,14 +23,15 @@ CREDIBLE_MATERIAL, USUAL_MATERIAL = (0.3, 30), (0.15, 7)
 
 def check_scan(scan: Scan, method: Method) -> tuple[float | None, list[str]]:
     """The dose to go by, and warnings. A `mu_water` in another unit is refused."""
-    photons, warnings = scan.photons, []
-    half_turn = angular_coverage(scan.geometry.angles_deg, 180)
-    if not half_turn.complete and (covered := half_turn.shares.sum()) < FULL_ENOUGH_DEG:
-        warnings.append(f"The views cover only {covered:.0f}°, so edges along the missing directions are lost.")
+    photons, warnings = scan.photons, _check_coverage(scan)
     if scan.mu_water:
         warnings += _check_water(scan, scan.mu_water, method)
     if photons and method.fits_measurements:
-        apparent = [contradicting_photons(views, photons) for views in torch.tensor(scan.samples)]
+        samples = torch.tensor(scan.samples)
+        if scan.exposure is not None:  # fewer photons going in are as noisy as more being absorbed
+            shares = torch.tensor(scan.sample_rows(scan.exposure))
+            samples -= shares.where(shares > 0, 1).log()
+        apparent = [contradicting_photons(views, photons) for views in samples]
         if 2 * len(doses := list(filter(None, apparent))) > len(apparent):
             warnings.append(
                 f"photons is {photons:g}, but the noise in the data is that of about {max(doses):.0e}, so the noise "
@@ -35,6 +39,31 @@ def check_scan(scan: Scan, method: Method) -> tuple[float | None, list[str]]:
             )
             photons = None
     return photons, warnings
+
+
+def _check_coverage(scan: Scan) -> list[str]:
+    geometry, warnings = scan.geometry, []
+    turn, fan_deg = angular_coverage(geometry.angles_deg), math.degrees(float(np.ptp(geometry.rays()[0])))
+    if (covered := 180 - missing_wedge_deg(geometry.angles_deg)) < FULL_ENOUGH_DEG:
+        warnings.append(f"The views cover only {covered:.0f}°, so edges along the missing directions are lost.")
+    elif (
+        not turn.complete
+        and turn.shares.sum() < FULL_ENOUGH_DEG + fan_deg
+        and len(covered_arcs(geometry.angles_deg)) < 2
+    ):
+        warnings.append(
+            f"The views cover {turn.shares.sum():.0f}° of the {180 + fan_deg:.0f}° that this fan needs, so some edges "
+            "away from the axis are lost."
+        )
+    if scan.needs_extension:
+        lopsided = abs(geometry.off_centre_bins) > OFFSET_BINS and not geometry.is_offset_scan
+        warnings.append(
+            f"The object reaches beyond the field of view, {2 * field_radius_mm(geometry):.4g} "
+            f"{'mm' if scan.calibrated else 'bins'} across, so its outer part is missing and grey values are approximate."
+            + " An offset detector covers more only over a full turn."
+            * lopsided
+        )
+    return warnings
 
 
 def _check_water(scan: Scan, mu_water: float, method: Method) -> list[str]:

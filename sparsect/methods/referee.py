@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from torch import Tensor
 
 from ..errors import InputError
-from ..geometry import ConeBeam
+from ..geometry import ConeBeam, Geometry
 from ..quality.misfit import Fit, Misfit
 from .method import Images, Method, Slab
 
@@ -22,21 +21,23 @@ class Referee:
         self.method, self.fallback = method, method.fallback if fall_back else None
         self.fits: list[Fit] = []
         self.replaced = 0
+        self._misfit: tuple[Geometry, Misfit] | None = None
 
     def reconstruct(self, slab: Slab, kept: slice) -> Images:
         """The `kept` ones of the wanted slices."""
         method, geometry = self.method, slab.geometry
-        misfit = Misfit(geometry, method.fits_measurements, method.streaks)
+        if not self._misfit or self._misfit[0] != geometry:
+            self._misfit = geometry, Misfit(geometry, method.fits_measurements, method.streaks)
+        misfit, cone = self._misfit[1], isinstance(geometry, ConeBeam)
         # As problems: the slices of a 2D scan, or a cone beam's one block.
         images = _each(method.reconstruct(slab), lambda values: values.reshape(-1, *geometry.shape))
-        cone = isinstance(geometry, ConeBeam)
-        measured = slab.sinogram[None] if cone else slab.sinogram[slab.wanted.start : slab.wanted.stop]
-        fits, copies = misfit(images.attenuation, measured), len(slab.wanted[kept]) if cone else 1
+        own = slab.with_rays(slab.as_problems)
+        fits, copies = misfit(images.attenuation, own.sinogram, own.exposure), len(slab.wanted[kept]) if cone else 1
         doubtful = [number for number, fit in enumerate(fits) if not fit.excess <= FAR_MORE]
         if doubtful and self.fallback:
-            chosen = slab if cone else replace(slab, sinogram=measured[doubtful], wanted=range(len(doubtful)))
-            others = self.fallback.reconstruct(chosen).attenuation.reshape(-1, *geometry.shape)
-            for number, other, fit in zip(doubtful, others, misfit(others, measured[doubtful]), strict=True):
+            rays = own.with_rays(lambda values: values[doubtful], wanted=range(len(doubtful)))
+            others = self.fallback.reconstruct(slab if cone else rays).attenuation.reshape(-1, *geometry.shape)
+            for number, other, fit in zip(doubtful, others, misfit(others, rays.sinogram, rays.exposure), strict=True):
                 if not fits[number].missed <= FAR_BETTER**2 * fit.missed:
                     _replace(images, number, other)
                     fits[number] = fit

@@ -53,7 +53,7 @@ class Tv(_Iterative):
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         # Fitted on validation patients. Scaling Σ is the same as scaling λ, and keeps the steps alike for all slices.
         strength = 0.66 * math.sqrt(data.sampling.directions) * _row_noise(data).clamp(min=0.1) ** -0.28
-        variance = data.variance * (self.weight * strength)
+        variance = data.fitting_variance * (self.weight * strength)
         return primal_dual(
             data.projector, data.sinogram, variance, data.fbp(), data.support, data.chords, data.streak_error / 2
         )
@@ -77,4 +77,4 @@ class SartTv(_Iterative):
         strength = self.weight * (0.25 * data.streak_error**2 + 31 * noise**0.7)
         start = data.fbp()
         denoise = TvDenoiser(start, data.geometry.spacing_mm, strength, data.covered, steps=8)
-        return sart(data.projector, data.sinogram, start, data.support, self.subsets, denoise)
+        return sart(data.projector, data.sinogram, start, data.support, self.subsets, denoise, data.measured)

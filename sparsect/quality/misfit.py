@@ -61,11 +61,12 @@ class Misfit:
         self.shift_bins = (PIXEL_SHIFT + (0 if fitted else streaks * streak_shift)) * pixel_bins
         self.lines = _lines_inside(geometry, self.views) if isinstance(geometry, ConeBeam) and not fitted else None
 
-    def __call__(self, attenuation: Tensor, sinogram: Tensor) -> list[Fit]:
-        """A fit for each problem."""
-        predicted, measured = (
-            rays.flatten(1, -2) for rays in (self.projector(attenuation), sinogram[..., self.views, :])
-        )
+    def __call__(self, attenuation: Tensor, sinogram: Tensor, exposure: Tensor | None = None) -> list[Fit]:
+        """A fit for each problem. Unmeasured rays miss nothing."""
+        predicted, measured = self.projector(attenuation), sinogram[..., self.views, :]
+        if exposure is not None:
+            measured = measured.where(exposure[..., self.views, :] > 0, predicted)
+        predicted, measured = predicted.flatten(1, -2), measured.flatten(1, -2)
         if self.lines is not None:
             if not self.lines.size:
                 return [Fit(0 * float(predicted.sum()), TINY, 0)]

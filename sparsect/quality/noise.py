@@ -26,12 +26,15 @@ def _smoothed(views: Tensor) -> Tensor:
     return avg_pool1d(views, 5, 1, 2, count_include_pad=False)
 
 
-def ray_variance(sinogram: Tensor, geometry: Geometry, photons: float | None = None) -> Tensor:
+def ray_variance(
+    sinogram: Tensor, geometry: Geometry, photons: float | None = None, exposure: Tensor | None = None
+) -> Tensor:
     """How far each ray of (slices, views, bins) may be from the projection of the true image, as a variance."""
     # A ray's own noise must not set its weight, or rays that came out low would count for more.
     level = _smoothed(sinogram)
     if photons:
-        noise = 1 / (photons * torch.exp(-level)).clamp(min=STARVED_COUNT)
+        incident = photons if exposure is None else photons * exposure.where(exposure > 0, 1)
+        noise = 1 / (incident * torch.exp(-level)).clamp(min=STARVED_COUNT)
     else:
         estimates = [
             _estimate(*pair, geometry) for pair in zip(sinogram.cpu().numpy(), level.cpu().numpy(), strict=True)
