@@ -121,6 +121,7 @@ class Ablation:
             self._write_table({name: [run["metrics"] for run in runs] for name, runs in results.items()})
             parent.file(self.folder / "table.md")
             self._write_report(results)
+            parent.file(self.folder / "report.html")
 
     def _patients(self, volumes: list[str]) -> list[int]:
         """Those of the test volumes, as training told them apart."""

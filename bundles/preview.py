@@ -51,7 +51,7 @@ class Preview:
         widths, height = sizes[:, 0].clip(min=NARROWEST), max(sizes[:, 1].max(), NARROWEST)
         inches = PANEL_INCHES * widths.sum() + 1.2, PANEL_INCHES * height + 0.7
         figure = Figure(inches, dpi=DPI, layout="compressed")
-        panels = figure.subplots(1, len(pictures), squeeze=False, width_ratios=widths)[0]
+        panels = figure.subplots(1, len(pictures), squeeze=False, width_ratios=widths.tolist())[0]
         for axes, plane, picture, (x, y), width in zip(panels, self.planes, pictures, sizes, widths, strict=True):
             shown = axes.imshow(picture, cmap="gray", vmin=low, vmax=high, extent=(-x, x, -y, y))
             axes.set(title=self._title(plane), xlim=(-width, width), ylim=(-height, height), facecolor="black")

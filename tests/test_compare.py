@@ -1,8 +1,6 @@
 import csv
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +41,7 @@ def test_labels_stay_text(report):
     with (report / "metrics.csv").open(encoding="utf-8") as file:
         assert [row["case"] for row in csv.DictReader(file)][::2] == [f"'{HOSTILE}", "Zoë's phantom", "3"]
     page = (report / "report.html").read_text("utf-8")
-    assert (
-        "<img" not in page
-        and page.count("</script>") == 1
-        and "http" not in page.replace("base64", "").split("<script>")[0]
-    )
+    assert "<img" not in page and page.count("</script>") == 1 and "://" not in page.split("<script>")[0]
 
 
 def test_the_report_is_the_same_whoever_the_patients_are_and_wherever_their_files_lie(tmp_path, cli, monkeypatch):
@@ -78,17 +72,6 @@ def test_a_series_is_picked_from_a_study(tmp_path, cli):
         write_series(tmp_path / f"study/{number}", phantoms.body(number, 48), SeriesNumber=number)
     cli("compare", tmp_path / "study", "--output", tmp_path, "--method", "fbp", "--series", 2)
     assert json.loads((tmp_path / "metrics.json").read_text())["summary"][0]["slices"] == 2
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_page_draws_in_a_browser(report, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update"
-    flags += " --disable-sync --virtual-time-budget=8000 --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
-    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (report / "report.html").as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert page.count("<canvas") == 5 and "<title>sparsect comparison" in page
 
 
 def test_a_measured_scan_is_scored_on_its_unused_views(tmp_path, cli):

@@ -147,6 +147,9 @@ def test_own_network_trains_ablates_and_is_compared(tmp_path, monkeypatch, datas
         cli(*command)
     table = cli(*command)
     assert len(trainers) == 4 and "| narrow |" in table and "(n = 2)" in Path("study/table.md").read_text()
+    full, narrow = (json.loads(Path(f"study/{name}-seed0/metrics.json").read_text()) for name in ("full", "narrow"))
+    page = Path("study/report.html").read_text("utf-8")
+    assert f">{narrow['metrics']['psnr'] - full['metrics']['psnr']:+z.2f}<" in page and page.count("<svg") == 2
     assert read_checkpoint("study/narrow-seed0/model.pt").settings == {"width": 4}
     client = MlflowClient(f"sqlite:///{Path.cwd()}/study/mlruns.db")
     runs = client.search_runs([client.get_experiment_by_name("cascade").experiment_id], "status = 'FINISHED'")

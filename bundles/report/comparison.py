@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.files.faults import existing
-from sparsect.files.scans import is_scan
+from sparsect.files.raw import is_scan
 from sparsect.reconstruction import Piece
 from sparsect.simulation import get_protocol
 from sparsect.stack import Slices, slabs
+from sparsect.volume import AIR_HU
 
 from ..console import notes_about
 from ..methods import prepare
@@ -138,8 +139,8 @@ def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Piece]:
 
 
 def _coverage(image: NDArray, truth: NDArray, deviation: NDArray) -> float:
-    body = truth > BODY_HU
-    return 100 * float((np.abs(image - truth) <= NORMAL_95 * deviation)[body].mean()) if body.any() else np.nan
+    within, body = np.abs(image - truth.clip(min=AIR_HU)) <= NORMAL_95 * deviation, truth > BODY_HU
+    return 100 * float(np.mean(within[body] if body.any() else within))
 
 
 def _record(case: Case, label: str, pieces: Iterable[Piece], benchmark: bool, advance: Advance) -> None:
@@ -220,5 +221,6 @@ def run_case(
             _record(case, label, _timed(job, seconds), benchmark, advance)
         case.warnings[label] = job.warnings
         case.scores[label] |= {"residual": [100 * job.residual], "seconds_per_slice": seconds}
-    if case.whole and case.has_unused_views:
+    # Other methods also take paths of the source that FBP refuses.
+    if case.whole and case.has_unused_views and any(isinstance(one, sparsect.Fbp) for one in entrants.values()):
         _record_all_views(case, case.whole)

@@ -51,8 +51,8 @@ PAIRED = ("psnr", "ssim", "vif", "rmse", "unseen_error")
 
 
 def defined(metric: str, values: Sequence[float]) -> Sequence[float]:
-    """A slice of pure air has no VIF or coverage. Any other NaN is a method's failure, which must show in its mean."""
-    return [value for value in values if metric not in ("vif", "coverage") or not np.isnan(value)] or values
+    """A slice of pure air has no VIF. Any other NaN is a method's failure, which must show in its mean."""
+    return [value for value in values if metric != "vif" or not np.isnan(value)] or values
 
 
 def worst(metric: str, values: Sequence[float]) -> int:

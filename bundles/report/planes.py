@@ -90,5 +90,5 @@ class Reslicer:
         stacked, along, pictures = self.plane.down, self.plane.across, self.pictures
         if along.number == 0:
             stacked, along, pictures = along, stacked, pictures.transpose(0, 2, 1)
-        lines = (image if self.plane.normal == 1 else image.T)[np.ix_(self.positions, along.indices)]
+        lines = (image if self.plane.normal == 1 else image.T)[np.ix_(np.array(self.positions), along.indices)]
         pictures[:, stacked.indices == number] = lines[:, None]

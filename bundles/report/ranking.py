@@ -40,6 +40,10 @@ class Standings:
     def labels(self) -> list[str]:
         return list(self.cases[0].scores)
 
+    @property
+    def patients(self) -> int:
+        return len({case.patient for case in self.cases})
+
     def by_patient(self, label: str, metric: str) -> dict[int, float]:
         slices: dict[int, list[float]] = {}
         for patient, scores in self.cases:
@@ -62,9 +66,13 @@ class Standings:
         half = stats.t.ppf(0.975, len(gaps) - 1) * gaps.std(ddof=1) / np.sqrt(len(gaps))
         return Difference(float(gaps.mean()), float(gaps.mean() - half), float(gaps.mean() + half))
 
-    def slices_ahead(self, label: str, other: str, metric: str) -> list[bool]:
-        pairs = (zip(scores[label][metric], scores[other][metric], strict=False) for _, scores in self.cases)
-        return [METRICS[metric].sense * (ours - theirs) > 0 for case in pairs for ours, theirs in case]
+    def by_slice(self, label: str, metric: str) -> list[float]:
+        return [value for _, scores in self.cases for value in scores[label][metric]]
+
+    def slice_gaps(self, label: str, other: str, metric: str) -> NDArray[np.float64]:
+        """Empty if they were not scored on the same slices, as when a variant has protocols of its own."""
+        ours, theirs = self.by_slice(label, metric), self.by_slice(other, metric)
+        return np.subtract(ours, theirs) if len(ours) == len(theirs) else np.empty(0)
 
     def ranked(self, metric: str) -> list[str]:
         """The best first."""

@@ -18,6 +18,7 @@ from .tables import Cell, Table, as_csv, as_latex
 
 UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 MEDIA_TYPES = {"pdf": "application/pdf", "svg": "image/svg+xml"}
+SUBJECTS = {"psnr": "patient", "unseen_error": "scan"}  # what each headline score is averaged over
 CHECKS = ("residual", "coverage")  # these compare no methods, so they are only listed by case
 
 
@@ -48,16 +49,16 @@ def _interval(about: Metric, difference: Difference) -> str:
 def verdict(standings: Standings, metric: str) -> tuple[str, str]:
     """A claim, and the evidence for it."""
     about, (best, *others) = METRICS[metric], standings.ranked(metric)
-    noun, name = ("patient", about.name) if metric == "psnr" else ("scan", about.name.lower())
-    patients = len(standings.by_patient(best, metric))
-    score = f"a mean {name} of {about.text(standings.mean(best, metric))} {about.unit}"
+    noun, patients, in_percent = SUBJECTS[metric], standings.patients, about.unit == "%"
+    mean = about.text(standings.mean(best, metric))
+    score = f"a mean {about.name.lower()} of {mean}%" if in_percent else f"a mean {about.name} of {mean} {about.unit}"
     if not others:
         return f"{best} has {score}.", "It is the only method here, so nothing is ranked."
     second, baseline = others[0], standings.labels[0]
 
     def lead(other: str) -> str:
         gap = abs(standings.difference(best, other, metric).mean)
-        return f"{about.text(gap)} {'points' if about.unit == '%' else about.unit} better than {other}"
+        return f"{about.text(gap)} {'percentage points' if in_percent else about.unit} better than {other}"
 
     difference = standings.difference(best, second, metric)
     if np.isnan(difference.mean):
@@ -69,8 +70,8 @@ def verdict(standings: Standings, metric: str) -> tuple[str, str]:
     wins = []
     if patients > 1:
         wins.append(f"{(about.sense * standings.gaps(best, second, metric) > 0).sum()} of {counted(patients, noun)}")
-    if len(slices := standings.slices_ahead(best, second, metric)) > len(standings.cases):
-        wins.append(f"{sum(slices)} of {counted(len(slices), 'slice')}")
+    if len(gaps := standings.slice_gaps(best, second, metric)) > len(standings.cases):
+        wins.append(f"{(about.sense * gaps > 0).sum()} of {counted(len(gaps), 'slice')}")
     evidence = f"It beats {second} in {' and '.join(wins)}. " if wins else ""
     if patients == 1:
         return claim, f"{evidence}One {noun} gives no interval, so the order may differ for others."
@@ -93,14 +94,14 @@ def ranking_table(standings: Standings, metric: str) -> Table:
     about, (baseline, *others) = METRICS[metric], standings.labels
     present = [name for name in METRICS if any(standings.by_patient(label, name) for label in standings.labels)]
     columns = [(METRICS[name].title, _column(standings, name)) for name in present if name not in CHECKS]
-    patients = len(standings.by_patient(baseline, metric))
+    patients = standings.patients
     gaps = {label: standings.difference(label, baseline, metric) for label in others}
     if others and patients > 1:
         columns.insert(1, ("95% interval", {label: Cell(_interval(about, gap)) for label, gap in gaps.items()}))
     if others:
         cells = {label: Cell(about.text(gap.mean, "+")) for label, gap in gaps.items()}
         columns.insert(1, (f"Against {baseline}", cells))
-    caption = f"Mean{' ± SD' * (patients > 1)} over {counted(patients, 'patient' if metric == 'psnr' else 'scan')}."
+    caption = f"Mean{' ± SD' * (patients > 1)} over {counted(patients, SUBJECTS[metric])}."
     caption += " The best figures are bold." * bool(others)
     rows = {label: [cells.get(label, Cell("")) for _, cells in columns] for label in standings.ranked(metric)}
     return Table(caption, [title for title, _ in columns], rows)
@@ -120,14 +121,12 @@ def _plot(figure: Figure, name: str, caption: str) -> Plot:
 
 def _summary(standings: Standings, metric: str) -> Summary:
     about, table = METRICS[metric], ranking_table(standings, metric)
-    noun, several = (
-        "patient" if metric == "psnr" else "scan",
-        len(standings.by_patient(standings.labels[0], metric)) > 1,
-    )
-    plots = [_plot(score_plot(standings, metric), metric, f"{about.name}: a dot per {noun}, and their mean.")]
+    has_slices = len(standings.by_slice(standings.labels[0], metric)) > len(standings.cases)
+    dot = SUBJECTS[metric] if standings.patients > 1 else "slice" if has_slices else "case"
+    plots = [_plot(score_plot(standings, metric), metric, f"{about.name}: a dot per {dot}, and their mean.")]
     if standings.labels[1:]:
-        caption = f"Each {noun}'s difference from {standings.labels[0]}, and the mean"
-        caption += " with its 95% interval." if several else "."
+        caption = f"Each {dot}'s difference from {standings.labels[0]}, and the mean"
+        caption += " with its 95% interval." if standings.patients > 1 else "."
         plots.append(_plot(difference_plot(standings, metric), f"{metric}-differences", caption))
     downloads = {
         f"{metric}-table.tex": _address(as_latex(table).encode(), "application/x-tex"),

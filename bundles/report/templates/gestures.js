@@ -2,6 +2,8 @@
 
 const ZOOM_STEP = 1.5, WHEEL_PER_DOUBLING = 300, WHEEL_LINE = 30, WINDOW_DRAG = 200, CLICK_SLACK = 4, LONG_STEP = 10;
 const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]};
+const SCROLL_PAUSE_MS = 200;
+let scrolledAt = -Infinity;
 const pressed = new Map(); // by pointer: its first and its latest event
 
 function pointOf({target, clientX, clientY}) {
@@ -62,8 +64,14 @@ function onPointerLeave(event) {
   redraw();
 }
 
+function onPageWheel({defaultPrevented, timeStamp}) {
+  if (!defaultPrevented) scrolledAt = timeStamp;
+}
+
 function onWheel(event) {
-  if (state.zoom === 1 && event.deltaY >= 0) return; // with nothing to zoom out of, the page scrolls
+  // The page scrolls when there is nothing to zoom out of, or when a scroll only carries the pictures past the pointer.
+  const scrolls = (state.zoom === 1 && event.deltaY >= 0) || event.timeStamp - scrolledAt < SCROLL_PAUSE_MS;
+  if (scrolls && !event.ctrlKey) return;
   event.preventDefault();
   zoomBy(2 ** (-event.deltaY * (event.deltaMode ? WHEEL_LINE : 1) / WHEEL_PER_DOUBLING), pointOf(event));
   pointAt(event);

@@ -6,7 +6,7 @@ const GREY = [[0, 0, 0], [255, 255, 255]];
 const WARM = [[0, 0, 0], [150, 45, 20], [245, 140, 30], [255, 245, 200]];
 const COOL = [[215, 240, 255], [70, 160, 240], [25, 65, 150]];
 const LINE_COLOUR = "#ffd400", MARK_COLOUR = "#3ee08f";
-const BLOCKY_FROM = 3; // screen pixels per image pixel
+const BLOCKY_FROM = 4; // screen pixels per image pixel
 
 /** The ends and the colours of a kind of panel. */
 function scaleOf(kind) {

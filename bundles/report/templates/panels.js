@@ -6,7 +6,7 @@ const unpacked = new Map();
 
 /** The layers at the chosen position. */
 function loadLayers() {
-  const id = `p${REPORT.cases.indexOf(state.case)}-${state.case.planes.indexOf(state.plane)}-${state.position}`;
+  const id = `p${REPORT.cases.indexOf(state.case)}-${planeAxis()}-${state.position}`;
   const {width, height} = pictureSize();
   if (!unpacked.has(id)) {
     unpacked.set(id, Promise.all(byId(id).content.textContent.split(" ").map(text => unpack(text, width, height))));

@@ -19,7 +19,7 @@ function profile() {
 
 function showProfile() {
   byId("profile").hidden = !state.line;
-  if (!state.line) return;
+  if (!state.line || !isLoaded()) return;
   const {panels, along, columns} = profile(), value = (_, figure) => figure ?? "–";
   const series = panels.map(({title, colour}) => ({label: title, stroke: colour, width: 1.5, value, points: {show: false}}));
   chart(byId("profile-chart"), along, state.case.unit, series, columns);

@@ -1,7 +1,6 @@
 // Every slice's scores, as a chart and as a table.
 
 const scoreFigure = (name, value) => Number.isFinite(value) ? value.toFixed(REPORT.metrics[name].digits) : "–";
-const sliceNumbers = () => Array.from({length: state.case.shape[0]}, (_, index) => state.case.first + index);
 const WHOLE_STEPS = [1, 10, 100, 1000, 10000].flatMap(decade => [decade, 2 * decade, 5 * decade]);
 
 function markSliceOnShow(plot) {
@@ -17,9 +16,8 @@ function markSliceOnShow(plot) {
 }
 
 function showSliceChart() {
-  const name = byId("metric").value, {scores, planes: [slices], first, shape} = state.case, numbers = sliceNumbers();
-  byId("slice-plot").hidden = !name || shape[0] < 2;
-  if (byId("slice-plot").hidden) return;
+  const name = byId("metric").value, {scores, planes: [slices], first} = state.case, numbers = allPositions(0);
+  if (byId("by-slice").hidden) return;
   const scored = REPORT.methods.map((method, index) => ({...method, values: scores[index][name]})).filter(({values}) => values);
   const series = scored.map(({label, colour}) => ({
     label,
@@ -40,7 +38,7 @@ function showSliceTable() {
   const titles = metrics.map(name => element("th", {}, REPORT.metrics[name].title));
   const head = element("tr", {}, element("th", {}, "Slice"), element("th", {className: "text"}, "Method"), ...titles);
   const body = element("tbody");
-  for (const number of sliceNumbers()) {
+  for (const number of allPositions(0)) {
     REPORT.methods.forEach(({label}, method) => {
       const slice = !method && slices.positions.includes(number) ? button(number, () => jumpToSlice(number)) : number;
       const cells = metrics.map(name => element("td", {}, scoreFigure(name, scores[method][name]?.[number - first])));
@@ -51,8 +49,8 @@ function showSliceTable() {
 }
 
 function offerScores() {
-  const {metrics} = state.case, chosen = byId("metric").value;
-  byId("by-slice").hidden = !metrics.length;
+  const {metrics, shape} = state.case, chosen = byId("metric").value;
+  byId("by-slice").hidden = !metrics.length || shape[0] === 1;
   byId("metric").replaceChildren(...metrics.map(name => new Option(REPORT.metrics[name].title, name, false, name === chosen)));
   showSliceChart();
   showSliceTable();

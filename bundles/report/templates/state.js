@@ -22,7 +22,13 @@ const state = {
 };
 
 const pictureSize = () => ({width: state.plane.across.indices.length, height: state.plane.down.indices.length});
-const positionName = () => `${AXIS_NAMES[state.case.planes.indexOf(state.plane)]} ${state.position}`;
+const planeAxis = () => state.case.planes.indexOf(state.plane);
+const positionName = () => `${AXIS_NAMES[planeAxis()]} ${state.position}`;
+
+/** With a picture or without. */
+function allPositions(axis = planeAxis()) {
+  return Array.from({length: state.case.shape[axis]}, (_, index) => index + (axis ? 0 : state.case.first));
+}
 
 function isInside({x, y}) {
   const {width, height} = pictureSize();

@@ -86,11 +86,13 @@ async function showPosition(position) {
   state.position = position;
   Object.assign(byId("slice"), {max: positions.length - 1, value: place, ariaValueText: absent ? "" : positionName()});
   byId("slice").disabled = byId("previous").disabled = byId("next").disabled = positions.length < 2;
-  byId("number").value = absent ? "No pictures" : `${capitalised(positionName())} (${place + 1} of ${positions.length})`;
+  byId("number").value = absent ? "No pictures" : `${capitalised(positionName())} of ${runsOf(allPositions())}`;
   byId("stage").hidden = byId("save-figure").disabled = absent;
   byId("absent").hidden = !absent;
   const heading = absent ? state.case.name : `${state.case.name}, ${name} ${positionName()}`;
-  byId("about").replaceChildren(element("b", {}, `${heading}.`), " ", element("span", {className: "muted"}, state.case.about));
+  const skips = !absent && positions.length < allPositions().length;
+  const share = skips ? ` Only the ${AXIS_NAMES[planeAxis()]}s listed below have pictures.` : "";
+  byId("about").replaceChildren(element("b", {}, `${heading}.`), share, " ", element("span", {className: "muted"}, state.case.about));
   for (const choice of byId("pictured").querySelectorAll("button")) choice.ariaPressed = choice.textContent === `${position}`;
   byId("slice-chart").plot?.redraw(false);
 
@@ -124,25 +126,25 @@ function runsOf(numbers) {
 }
 
 function listPictured() {
-  const {positions} = state.plane, axis = state.case.planes.indexOf(state.plane), all = state.case.shape[axis];
+  const {positions} = state.plane, all = allPositions().length;
   const share = positions.length === all ? "all" : `${positions.length} of`;
   const list = positions.length > LISTED_ONE_BY_ONE ? [runsOf(positions)]
     : positions.flatMap(position => [button(position, () => showPosition(position)), " "]);
   byId("pictured").hidden = !positions.length || all === 1;
-  byId("pictured").replaceChildren(`Pictures of ${share} ${all} ${AXIS_NAMES[axis]}s: `, ...list);
+  byId("pictured").replaceChildren(`Pictures of ${share} ${all} ${AXIS_NAMES[planeAxis()]}s: `, ...list);
 }
 
 function showPlane(plane, wanted) {
-  const {planes, shape, first} = state.case, axis = planes.indexOf(plane);
   if (plane !== state.plane) {
     Object.assign(state, {plane, pointer: null, line: null, lineOpen: false});
     for (const panel of state.panels) panel.values = null;
     fit();
     layOut();
     listPictured();
-    [...byId("planes").children].forEach((choice, place) => choice.ariaPressed = place === axis);
+    [...byId("planes").children].forEach((choice, place) => choice.ariaPressed = place === planeAxis());
   }
-  showPosition(nearest(plane.positions, wanted ?? state.mark?.[axis] ?? (axis ? 0 : first) + (shape[axis] >> 1)));
+  const all = allPositions();
+  showPosition(nearest(plane.positions, wanted ?? state.mark?.[planeAxis()] ?? all[all.length >> 1]));
 }
 
 function jumpToSlice(number) {
@@ -169,12 +171,12 @@ function errorNote() {
 
 function showCase(index, planeName, wanted) {
   const chosen = REPORT.cases[index], before = state.case, preset = byId("window").selectedOptions[0]?.text;
-  Object.assign(state, {case: chosen, panels: panelsOf(chosen), mark: null});
+  Object.assign(state, {case: chosen, plane: null, panels: panelsOf(chosen), mark: null});
   byId("case").selectedIndex = index;
   for (const {canvas} of state.panels) listenTo(canvas);
   ["images", "errors"].forEach((id, group) => byId(id).replaceChildren(...panelGroups()[group].map(panel => panel.figure)));
   byId("error-note").textContent = errorNote();
-  byId("planes").hidden = chosen.planes.length < 2;
+  byId("planes").hidden = byId("stepper").hidden = chosen.planes.length < 2;
   byId("planes").replaceChildren(...chosen.planes.map(plane => button(capitalised(plane.name), () => showPlane(plane))));
   showPlane(chosen.planes.find(plane => plane.name === planeName && plane.positions.length) ?? chosen.planes[0], wanted);
 
@@ -234,6 +236,7 @@ function start() {
   on("save-profile", "click", saveProfile);
   on("metric", "change", showSliceChart);
   on("slice-details", "toggle", showSliceTable);
+  addEventListener("wheel", onPageWheel);
   addEventListener("hashchange", showAddress);
   showAddress();
   new ResizeObserver(() => requestAnimationFrame(resize)).observe(byId("controls"));
