@@ -168,9 +168,13 @@ def test_faults_are_named(tmp_path, spoil, message):
         open_recording(tmp_path)
 
 
-def test_reconstructed_slices_alone_are_refused(tmp_path):
-    with pytest.raises(InputError, match="reconstructed slices"):
-        open_recording(save(tmp_path, "bone_rec{}.tif", SLICES))
+@pytest.mark.parametrize(
+    ("name", "frames", "message"),
+    [("bone_rec{}.tif", SLICES, "reconstructed slices"), ("flat{}.tif", FLATS, "only flats")],
+)
+def test_a_folder_without_projections_is_refused(tmp_path, name, frames, message):
+    with pytest.raises(InputError, match=message):
+        open_recording(save(tmp_path, name, frames))
 
 
 @pytest.mark.parametrize("arc", [180, 360])

@@ -162,6 +162,11 @@ def test_faults_are_named(tmp_path, make, message):
         open_recording(tmp_path / "a.h5")
 
 
+def test_only_pictures_are_turned(tmp_path):
+    with pytest.raises(InputError, match="must be vertical"):
+        open_recording(nxtomo(tmp_path / "a.nx"), axis="horizontal")
+
+
 def test_the_real_nxtomo(real_data):
     recording = open_recording(real_data / "scanner_files/nexus/k11-18014.nxs")
     assert (recording.stack.shape, recording.flats.shape[1], recording.darks.shape[1]) == ((22, 3001, 26), 100, 100)

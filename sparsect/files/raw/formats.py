@@ -108,6 +108,8 @@ def open_recording(path: Path, cone: bool = False, axis: str | None = None) -> R
     if axis is not None and axis not in AXES:
         raise unknown_name("axis", axis, AXES)
     suffix, files = path.suffix.lower(), files_in(path) if path.is_dir() else []
+    if axis == "horizontal" and not path.is_dir() and suffix not in (*TIFF_SUFFIXES, *SETTINGS_SUFFIXES):
+        raise InputError(f"Only TIFF and PNG pictures can be turned upright; in {path} the axis must be vertical.")
     named_scan = _holds_projections(files) if path.is_dir() else suffix in SCAN_SUFFIXES
     if not named_scan and _is_ct_pd(path):
         from .ct_pd import open_ct_pd

@@ -20,12 +20,12 @@ class RowCache:
         self.band = 0, np.empty((count, 0, bins), frames.dtype)
 
     def _most_rows(self, views: int) -> int:
-        return max(1, BAND_BYTES // (max(views, 1) * self.row_bytes))
+        return max(1, BAND_BYTES // (views * self.row_bytes))
 
     def read(self, start: int, stop: int, views: Views) -> Slices:
         rows, count, _ = self.shape
         part, numbers, row = empty_part(self.shape, start, stop, views), np.arange(count)[views], start
-        while row < stop:
+        while row < stop and numbers.size:
             first, band = self.band
             end = first + band.shape[1]
             if first <= row < end:

@@ -128,7 +128,7 @@ def _trust(other: Candidate, main: Candidate) -> tuple[bool, bool]:
 
 def _leading_fields(frames: Frames, numbers: range, core: looks.Thumbnails) -> tuple[list[int], list[int]]:
     """The flats and the darks that `numbers` start with."""
-    flats, darks, blank = [], [], []
+    flats, darks, blank = [], [], list[int]()
     for number in numbers:
         frame = looks.thumbnail(frames.whole(number))
         if looks.is_dark(frame, core):
@@ -167,6 +167,8 @@ def sort_pictures(folder: Path, files: list[Path]) -> Sorted:
             f"{folder} needs a numbered series of grey-value projections; it holds {listed or 'no TIFF or PNG'}."
         )
     main = max(possible, key=lambda candidate: candidate.claim)
+    if names_only_a_field(main.series.words) and not looks.turns(main.sample):
+        raise InputError(f"{folder} needs projections; it holds only flats or darks ({main.series.label}).")
     roles = {other.series: _role(other, main) for other in candidates if other is not main}
 
     def having(*wanted: str) -> list[Series]:
