@@ -107,3 +107,12 @@ def test_a_real_slice_is_packed_about_as_tightly_as_by_jpeg_ls():
     hu = sparsect.read_volume(str(get_testdata_file("J2K_pixelrep_mismatch.dcm", download=False))).hu[0]
     as_text = 5 / 4
     assert len(pack(hu, 1)) < 1.1 * as_text * len(jpeg_ls.encode_array((hu - hu.min()).astype(np.uint16)))
+
+
+def test_what_was_found_in_a_scan_is_shown_as_text(tmp_path, cli, monkeypatch):
+    scan = replace(sparsect.simulate(phantoms.volume(phantoms.body(1, 24))), notes=("<3 rings> were removed.",))
+    sparsect.write_scan(tmp_path / "scan.npz", scan)
+    monkeypatch.setattr(sparsect, "read_scan", lambda path: scan)
+    cli("compare", tmp_path / "scan.npz", "--output", tmp_path, "--method=fbp")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<li>&lt;3 rings&gt; were removed." in page and "No method can be ranked on case 1" in page

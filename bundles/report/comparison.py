@@ -60,10 +60,6 @@ class Case:
         return self.whole is not None and self.whole.geometry.views > self.scan.geometry.views
 
     @property
-    def notes(self) -> list[str]:
-        return list(getattr(self.whole or self.scan, "notes", ()))
-
-    @property
     def about(self) -> str:
         scan, (slices, rows, columns) = self.scan, self.scan.shape
         kind = "Simulated scan file" if scan.simulated else "Measured scan"
@@ -110,10 +106,10 @@ def open_case(
 
 def _small_part(slab: sparsect.Slab) -> sparsect.Slab:
     if not isinstance(slab.geometry, sparsect.ConeBeam):
-        return replace(slab, sinogram=slab.sinogram[:2], wanted=range(min(2, len(slab.sinogram))))
+        return slab.with_rays(lambda rays: rays[:2], wanted=range(min(2, len(slab.sinogram))))
     middle = slab.geometry.slices // 2
     rows, views, block = slab.geometry.window(slice(middle, middle + 2))
-    return replace(slab, sinogram=slab.sinogram[rows][:, views], geometry=block, wanted=range(block.slices))
+    return slab.with_rays(lambda rays: rays[rows][:, views], geometry=block, wanted=range(block.slices))
 
 
 def _timed(job: Reconstruction, seconds: list[float]) -> Iterator[Piece]:

@@ -52,13 +52,14 @@ def verdict(standings: Standings, metric: str) -> tuple[str, str]:
     noun, patients, in_percent = SUBJECTS[metric], standings.patients, about.unit == "%"
     mean = about.text(standings.mean(best, metric))
     score = f"a mean {about.name.lower()} of {mean}%" if in_percent else f"a mean {about.name} of {mean} {about.unit}"
+    unit = "percentage points" if in_percent else about.unit
     if not others:
         return f"{best} has {score}.", "It is the only method here, so nothing is ranked."
     second, baseline = others[0], standings.labels[0]
 
     def lead(other: str) -> str:
         gap = abs(standings.difference(best, other, metric).mean)
-        return f"{about.text(gap)} {'percentage points' if in_percent else about.unit} better than {other}"
+        return f"{about.text(gap)} {unit} better than {other}"
 
     difference = standings.difference(best, second, metric)
     if np.isnan(difference.mean):
@@ -75,7 +76,7 @@ def verdict(standings: Standings, metric: str) -> tuple[str, str]:
     evidence = f"It beats {second} in {' and '.join(wins)}. " if wins else ""
     if patients == 1:
         return claim, f"{evidence}One {noun} gives no interval, so the order may differ for others."
-    evidence += f"The 95% interval of their difference is {_interval(about, difference)}, "
+    evidence += f"The 95% interval of their difference is {_interval(about, difference)} {unit}, "
     return claim, evidence + ("so the lead is clear." if difference.is_sure else "so the lead may be chance.")
 
 

@@ -66,8 +66,8 @@ function setWindow(level, width, preset = -1, typed = null) {
 }
 
 function usePreset(preset) {
-  const [low, high] = state.case.windows[preset][1];
-  setWindow(significant((low + high) / 2, 3), significant(high - low, 3), preset);
+  const [low, high] = state.case.windows[preset][1], width = significant(high - low, 3);
+  setWindow(significant(low, 3) + width / 2, width, preset);
 }
 
 function setTool(tool) {
