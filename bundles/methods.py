@@ -26,6 +26,7 @@ from sparsect.files.scans import OPTIONS
 from sparsect.methods.network import FROM_CONFIG
 from sparsect.reconstruction import default_device
 from sparsect.simulation.noise_free import noise_free_scan
+from sparsect.stack import Slices
 
 BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
@@ -221,11 +222,12 @@ def reconstruct_to(
     uncertainty: PathName | None = None,
     progress: Callable[[int], object] = int,
     inputs: Iterable[PathName] = (),
+    preview: PathName | None = None,
     **writing: Any,
 ) -> None:
     """Stream a reconstruction of any length to NIfTI or DICOM. `writing` is `overwrite`, `patient_from` and `series`.
 
-    No file that the job is made from is ever replaced, nor any other of `inputs`.
+    No file that the job is made from is ever replaced, nor any other of `inputs`. `preview` is a PNG of three planes.
     """
     volumes, protected = {output: job.volume()}, [*inputs, *method_files(job.method)]
     if uncertainty:
@@ -235,9 +237,23 @@ def reconstruct_to(
             raise InputError("The image and its error estimate each need a path of their own, outside the other's.")
         volumes[uncertainty] = _as_error(job.volume())
     with ExitStack() as outputs:
+        show: Callable[[Slices], object] = len
+        if preview:
+            from .preview import preview_writer  # only this should pay for importing matplotlib
+
+            if any(
+                Path(preview).expanduser().resolve().is_relative_to(Path(path).expanduser().resolve())
+                for path in volumes
+            ):
+                raise InputError("The preview needs a path of its own, outside the other outputs.")
+            first = range(job.scan.shape[0])[job.slices].start
+            show = outputs.enter_context(
+                preview_writer(preview, job.volume(), writing.get("overwrite", False), protected, first)
+            )
         writers = [outputs.enter_context(volume_writer(*item, inputs=protected, **writing)) for item in volumes.items()]
         for piece in job:
             for write, slab in zip(writers, piece, strict=False):
                 assert slab is not None
                 write(slab)
+            show(piece.values)
             progress(len(piece.values))

@@ -19,8 +19,8 @@ THINNEST = 0.05  # -950 HU, below which a pixel is air
 
 def measured(sample: dict[str, Any], blind: float) -> tuple[Measurements, Tensor]:
     """A sample's measurements and true images. With probability `blind`, each of dose and water level is withheld."""
-    known = [value if torch.rand(()) >= blind else None for value in (sample["photons"], MU_WATER)]
-    data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], range(len(sample["image"])), *known))
+    photons, mu_water = [value if torch.rand(()) >= blind else None for value in (sample["photons"], MU_WATER)]
+    data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], range(len(sample["image"])), photons, mu_water))
     return data, to_attenuation(sample["image"]) / data.water * data.covered
 
 

@@ -116,9 +116,12 @@ class Reconstruction:
     def __iter__(self) -> Iterator[Piece]:
         stream = Stream(self.scan, self.method, self._photons, self.slab_size)
         self._referee, self.warnings = Referee(self.method, self.fall_back), list(self._doubts)
+        self._rays = self._unmeasured = 0
         # Through `map`, so that a slab is freed before the next one is read.
         yield from map(partial(self._piece, self._referee), stream.parts(self._wanted))
-        self._warn(self._referee.warnings())
+        # Of a truncated object, only a fitted image can explain the measurements.
+        if self.method.fits_measurements or not self.scan.needs_extension:
+            self._warn(self._referee.warnings())
 
     @torch.no_grad()
     def _piece(self, referee: Referee, part: Part) -> Piece:

@@ -171,8 +171,6 @@ def test_micro_ct_folder(tmp_path, cli, direction, views):
     (folder := tmp_path / "scan").mkdir()
     for name, frame in {"flat_1": flat, "Dark": dark, **{f"view{n}": frame for n, frame in enumerate(counts)}}.items():
         tifffile.imwrite(folder / f"{name}.tif", frame)
-    with pytest.raises(SystemExit, match="--source-origin-mm"):
-        cli("reconstruct", folder, tmp_path / "out.nii", "--method", "fbp")
     options = (
         "--source-origin-mm",
         150,

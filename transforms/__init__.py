@@ -5,6 +5,18 @@ A dictionary sample holds `image` (slices, rows, columns, in HU) and `spacing_mm
 A cone beam's sinogram is (detector rows, views, bins).
 """
 
+from .corrections import (
+    AlignAxis,
+    AlignAxisd,
+    CorrectBeamHardening,
+    CorrectBeamHardeningd,
+    ExtendViews,
+    ExtendViewsd,
+    MendBadRays,
+    MendBadRaysd,
+    RemoveRings,
+    RemoveRingsd,
+)
 from .images import LoadCT, LoadCTd, NeighbourSlices, NeighbourSlicesd, RandPose, RandPosed, SaveCT, SaveCTd
 from .scans import (
     FBP,
@@ -23,11 +35,19 @@ from .scans import (
 
 __all__ = [
     "FBP",
+    "AlignAxis",
+    "AlignAxisd",
+    "CorrectBeamHardening",
+    "CorrectBeamHardeningd",
+    "ExtendViews",
+    "ExtendViewsd",
     "FBPd",
     "InterpolateViews",
     "InterpolateViewsd",
     "LoadCT",
     "LoadCTd",
+    "MendBadRays",
+    "MendBadRaysd",
     "NeighbourSlices",
     "NeighbourSlicesd",
     "Project",
@@ -38,6 +58,8 @@ __all__ = [
     "RandPosed",
     "RandProtocol",
     "RandProtocold",
+    "RemoveRings",
+    "RemoveRingsd",
     "SaveCT",
     "SaveCTd",
     "SparseSample",

@@ -3,7 +3,7 @@
 import typer
 
 from ..console import one_line_errors, show_notes, unwind_on_signals
-from . import ablate, assess, compare, demo, reconstruct, serve, simulate
+from . import ablate, assess, compare, demo, inspect, reconstruct, serve, simulate
 
 app = typer.Typer(
     help="CT reconstruction from few or noisy views. Research software, not a medical device.",
@@ -12,7 +12,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in demo.demo, simulate.simulate, reconstruct.reconstruct, compare.compare, assess.assess, ablate.ablate:
+for command in (
+    demo.demo,
+    simulate.simulate,
+    inspect.inspect,
+    reconstruct.reconstruct,
+    compare.compare,
+    assess.assess,
+    ablate.ablate,
+):
     app.command()(command)
 app.add_typer(serve.app, name="serve")
 

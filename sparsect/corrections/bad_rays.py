@@ -60,7 +60,9 @@ def _stuck_bins(views: Slices, spikes: NDArray[np.float64], centre_bin: float, l
     numbers, first, end = spikes[:, :3].astype(int).T
     starts, stuck = np.bincount(first, minlength=views.shape[1]), np.zeros(views.shape[1], bool)
     beside = np.maximum(np.r_[0, starts[:-1]], np.r_[starts[1:], 0])
-    for start in np.flatnonzero((starts >= max(4, STUCK_SHARE * len(views))) & (starts > STUCK_CONTRAST * beside)):
+    for start in np.flatnonzero(
+        (starts >= max(4, STUCK_SHARE * len(views))) & (starts > STUCK_CONTRAST * beside)
+    ).tolist():
         own = np.flatnonzero(first == start)
         typical = own[np.argsort(spikes[own, 3])[len(own) // 2]]
         stop, height = end[typical], spikes[typical, 3]

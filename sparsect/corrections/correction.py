@@ -23,6 +23,10 @@ STEADIER = 0.7  # the ratio by which shifting the rows must beat turning the pic
 FAINTEST_RINGS = 5e-5  # that are worth a line
 
 
+class AxisNotFoundError(InputError):
+    """The data do not show the rotation axis."""
+
+
 class Unknown(NamedTuple):
     """What the source of a scan leaves open."""
 
@@ -74,7 +78,7 @@ def _turns(stack: Stack, geometry: Geometry, bins_per_row: float, rows: list[int
         return isinstance(geometry, ConeBeam)
     # The right slices keep their mass from view to view.
     turned, shifted = (
-        sum(float(read_part(option, row, row + 1)[0].sum(1).std()) for row in rows[1:-1:2])
+        sum(float(read_part(option, row, row + 1)[0].sum(1).std()) for row in rows[1 : -1 : 1 + len(rows) // 4])
         for option in (upright(stack, geometry, bins_per_row, turn) for turn in (True, False))
     )
     return not shifted < STEADIER * turned
@@ -88,11 +92,12 @@ def _product(one: Stack | None, other: LazyStack) -> LazyStack:
 
 def _locate(sinograms: dict[int, Slices], geometry: Geometry, rows: int, hint: float | None) -> tuple[Axis, str]:
     axis = find_axis(sinograms, geometry, rows)
+    hint = geometry.centre_bin if hint is None and not sinograms else hint  # without an object, any place will do
     if axis and (hint is None or abs(axis.centre_bin - hint) > SAME_PLACE_BINS):
         return axis, f"Estimated the rotation axis at bin {axis.centre_bin:.2f}; --centre-bin overrides it."
     if hint is None:
         subject = "a helix" if isinstance(geometry, ConeBeam) and geometry.helix else "this scan"
-        raise InputError(f"The rotation axis cannot be found from {subject}; give it with --centre-bin.")
+        raise AxisNotFoundError(f"The rotation axis cannot be found from {subject}; give it with --centre-bin.")
     finding = "The data agree with a rotation axis" if axis else "The data do not show the rotation axis, so it stays"
     return Axis(hint, axis.bins_per_row if axis else 0.0), f"{finding} at bin {hint:.2f}."
 

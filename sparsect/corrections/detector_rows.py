@@ -71,7 +71,7 @@ class DetectorRows:
             bool(views[0, 0] == views[-1, -1] and not np.ptp(views)),
         )
         if unlit or blank:
-            return Findings(air, rings, np.empty(0, np.intp), rings[:0], unlit, blank)
+            return Findings(air, rings, np.empty(0, np.intp), rings[:0], bool(unlit), blank)
 
         def leave_out(more: Mask) -> bool:
             if found := bool(more.any()):
@@ -108,7 +108,8 @@ class DetectorRows:
         found = self.findings(row)
         if found.blank and self.bad_rays and isinstance(self.geometry, ConeBeam):
             below, above = range(max(row - WIDEST_BLANK, 0), row), range(len(self.stack))[row + 1 :][:WIDEST_BLANK]
-            return all(any(not self.findings(other).blank for other in side) for side in (below, above))
+            beside = ([self.findings(other) for other in side] for side in (below, above))
+            return all(any(not (other.blank or other.unlit) for other in side) for side in beside)
         return found.unlit
 
     def _unmeasured(self, found: Findings, views: Views) -> tuple[tuple[NDArray[np.intp], NDArray[np.intp]], Slices]:
@@ -149,7 +150,7 @@ class DetectorRows:
         return part
 
     def measured(self, start: int, stop: int, views: Views = ALL) -> Slices:
-        """One for each ray that was measured. A slice that has none is left its neighbours', or it would have no image."""
+        """One for each ray that was measured. In 2D a dead row counts, or its slice would have no image."""
         part = empty_part(self.stack.shape, start, stop, views)
         for row, rays in enumerate(part, start):
             rays[:] = not (isinstance(self.geometry, ConeBeam) and self.is_dead(row))

@@ -113,7 +113,7 @@ def _across_gap(values: Any, bad: Any, place: int) -> tuple[float, int]:
 
 @kernel
 def fill_gaps(views: Any, bad: Any, numbers: Any, places: Any, view_step: float) -> None:
-    """Interpolate these rays along the detector or across the views, whichever is nearer. Views are `view_step` bins apart."""
+    """Interpolate these rays along the detector or across views `view_step` bins apart, whichever is nearer."""
     for index in range(len(numbers)):
         number, place = numbers[index], places[index]
         along, bins = _across_gap(views[number], bad[number], place)

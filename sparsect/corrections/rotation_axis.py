@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d
-from scipy.stats import siegelslopes
+from scipy.stats import linregress, siegelslopes
 
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import WEDGE_RATIO, angular_coverage, distinct_angles, fold_angles
@@ -23,7 +23,8 @@ SMOOTHING_BINS = 1.5
 LEAST_OVERLAP = 0.04  # of the detector
 WORST_MATCH = 0.35
 CONSERVED = 0.02  # the deviation of the views' sums, up to which the object counts as staying in view
-LEAST_DRIFT_BINS, DRIFT_DEVIATIONS = 0.4, 5  # of the axis over the rows that were looked at, for a tilt to count
+LEAST_DRIFT_BINS, CHANCE = 0.4, 0.005  # of the axis over the rows that were looked at, for a tilt to count
+OUTLYING = 3  # times the usual distance of a row's axis from the line through all
 LIKELY_REVERSED, SURELY_REVERSED = 0.9, 0.4  # ratios of the two directions' mismatches
 
 
@@ -160,9 +161,11 @@ def find_axis(sinograms: dict[int, Slices], geometry: Geometry, rows: int) -> Ax
     heights, centres = np.array(list(sinograms))[found] - middle_row(geometry, rows), centres[found]
     if len(centres) >= 3:
         slope, middle = siegelslopes(centres, heights)
-        scatter = np.sort(np.abs(centres - middle - slope * heights))[-max(1, len(centres) // 4)]
-        if abs(slope) * np.ptp(heights) > max(LEAST_DRIFT_BINS, DRIFT_DEVIATIONS * scatter):
-            return Axis(float(np.clip(middle, 0, geometry.bins - 1)), float(slope))
+        off = np.abs(centres - middle - slope * heights)
+        near = off <= max(OUTLYING * np.sort(off)[len(off) // 2 + 1], LEAST_DRIFT_BINS / 4)
+        line = linregress(heights[near], centres[near])
+        if line.pvalue < CHANCE and abs(line.slope) * np.ptp(heights) > LEAST_DRIFT_BINS:
+            return Axis(float(np.clip(line.intercept, 0, geometry.bins - 1)), float(line.slope))
     return Axis(float(np.clip(np.median(centres), 0, geometry.bins - 1)), 0.0)
 
 

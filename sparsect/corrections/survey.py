@@ -8,7 +8,7 @@ from ..stack import Slices, Stack, spread_numbers
 from .bad_rays import find_bad_frames, find_bad_rays, interpolate_rays, largest_line_integral
 from .detector_rows import DetectorRows, view_order
 
-ROWS, ENOUGH_ROWS, MOST_ROWS = 7, 4, 600
+ROWS, ENOUGH_ROWS, MOST_ROWS = 7, 12, 600
 OBJECT_SHARE, OBJECT_DEVIATIONS = 0.15, 5  # of the strongest row's contrast, and of the noise from bin to bin
 
 
@@ -45,8 +45,8 @@ class Survey:
             )
             if not persistent or len(solid) >= ENOUGH_ROWS or count >= min(len(stack), MOST_ROWS):
                 break
-            count *= 3
-        self.solid = {solid[rank]: self.lit[solid[rank]] for rank in spread_numbers(len(solid), ROWS)}
+            count = 2 * count - 1  # which keeps those read so far
+        self.solid = {solid[rank]: self.lit[solid[rank]] for rank in spread_numbers(len(solid), 2 * ENOUGH_ROWS)}
         self.largest = max(map(largest_line_integral, self.lit.values()), default=0.0)
 
     def shared_frames(self) -> np.ndarray:

@@ -64,7 +64,7 @@ def _line_integrals(recording: Recording) -> tuple[LazyStack, str]:
 
 
 def _even_angles(stack: LazyStack, arc_deg: float, stated: bool, may_repeat: bool) -> tuple[Any, list[str]]:
-    """An arc that the user `stated` leaves out its end. A format's default of half a turn has it, unless it is a full one."""
+    """An arc that the user `stated` leaves out its end. A format's default half turn has it, if it is no full one."""
     views = stack.shape[1]
     if views < 4 or (stated and not may_repeat):
         return np.arange(views) * arc_deg / views, []
@@ -181,9 +181,11 @@ def read_scan(path: PathName, corrections: bool = True, **options: Any) -> Scan:
         arc_deg = float(numbers("arc_deg", settings["arc_deg"])[0])
         settings["angles_deg"], more = _even_angles(stack, arc_deg, "arc_deg" in options, counts or recording.top_down)
         notes += more
-    asked = isinstance(settings.get("centre_bin"), str) and settings["centre_bin"] == "auto"
+    asked = isinstance(word := settings.get("centre_bin"), str) and word == "auto"
     if asked:
         del settings["centre_bin"]
+    elif isinstance(word, str) and word == "middle":
+        settings["centre_bin"] = (stack.shape[2] - 1) / 2
     geometry = _geometry(found, settings, stack.shape)
     mu_water = positive("mu_water", settings["mu_water"]) if "mu_water" in settings else None
     if recording.exposure is None:  # a clinical scanner's are right, and slow to sample

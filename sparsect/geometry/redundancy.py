@@ -30,7 +30,7 @@ def parker_weights(travelled: NDArray[np.float64], fan_angle: NDArray[np.float64
 def gap_weights(
     angles_deg: NDArray[np.float64], fan_angle: NDArray[np.float64], arcs: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """(views, bins) for a scan over several `arcs`. Each ray yields to its opposite as its arc ends (Noo et al., 2002)."""
+    """(views, bins) for several `arcs`. Each ray yields to its opposite as its arc ends (Noo et al., 2002)."""
 
     def trust(angles: NDArray[np.float64]) -> NDArray[np.float64]:
         into = (((angles - begin) % 360, length) for begin, length in arcs)

@@ -59,9 +59,8 @@ def _check_coverage(scan: Scan) -> list[str]:
         lopsided = abs(geometry.off_centre_bins) > OFFSET_BINS and not geometry.is_offset_scan
         warnings.append(
             f"The object reaches beyond the field of view, {2 * field_radius_mm(geometry):.4g} "
-            f"{'mm' if scan.calibrated else 'bins'} across, so its outer part is missing and grey values are approximate."
-            + " An offset detector covers more only over a full turn."
-            * lopsided
+            f"{'mm' if scan.calibrated else 'bins'} across, so its outer part is missing "
+            "and grey values are approximate." + " An offset detector covers more only over a full turn." * lopsided
         )
     return warnings
 
