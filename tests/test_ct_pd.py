@@ -2,13 +2,14 @@ import shutil
 from dataclasses import replace
 from functools import partial
 
+import nibabel
 import numpy as np
 import pytest
 from ct_pd_files import BODY, LYING, MARKERS, WATER, Scanner, gaussian, line_integrals, put, write_scan
 from dicom_files import ct_slice
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sparsect import ConeBeam, InputError, fbp, read_volume
+from sparsect import ConeBeam, InputError, fbp, read_scan, read_volume
 from sparsect.files.raw.ct_pd import is_ct_pd, open_ct_pd
 from sparsect.files.scan_file import GEOMETRY_KEYS
 
@@ -76,12 +77,11 @@ def copied(short, tmp_path):
 @pytest.mark.parametrize(
     "scanner",
     [
-        Scanner(shifts=FFSZ),
-        Scanner(shifts=FFSXYZ, position="FFS", per_turn=128, views=330, turning=1),
+        Scanner(shifts=FFSXYZ, per_turn=128, views=330, turning=1),
         Scanner(shape="FLAT", position="HFDR", shifts=FFSXY, feed=-20),
         Scanner(feed=0, views=96, rows=32, centre=(33.625, 16.5), position="FFP"),
     ],
-    ids=["z spot", "four spots", "flat", "axial"],
+    ids=["four spots", "flat", "axial"],
 )
 def test_the_patient_comes_out_right_in_value_place_and_handedness(scanner, tmp_path):
     write_scan(tmp_path, scanner)
@@ -90,6 +90,16 @@ def test_the_patient_comes_out_right_in_value_place_and_handedness(scanner, tmp_
     steps = (np.arange(geometry.image_size) - (geometry.image_size - 1) / 2)[:, None] * geometry.pixel_mm
     places = recording.settings["slice_centres_mm"][:, None, None] + (steps * down)[:, None] + steps * along
     check_patient(np.asarray(fbp(recording.stack[:], geometry)) / recording.settings["mu_water"], places)
+
+
+def test_the_command_needs_only_the_folder(tmp_path, cli):
+    write_scan(folder := tmp_path / "projections", Scanner(shifts=FFSZ, position="FFS"))
+    assert "2 focal spots" in cli("reconstruct", folder, tmp_path / "volume.nii", "--method", "fbp")
+    image = nibabel.load(tmp_path / "volume.nii")
+    places = nibabel.affines.apply_affine(image.affine, np.moveaxis(np.indices(image.shape), 0, -1)) * (-1, -1, 1)
+    check_patient(image.get_fdata() / 1000 + 1, places)
+    scan = read_scan(folder)
+    assert scan.exposure[:][6, 0] * scan.photons == pytest.approx(Scanner().photons(0), rel=0.1)
 
 
 @pytest.mark.parametrize(("number", "position"), list(enumerate(LYING)))
