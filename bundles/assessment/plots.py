@@ -8,7 +8,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter
 from .phantom import Row
 
 SIZE = (4.6, 3.2)  # inches
-NPS_DECADES = 5
+NPS_DECADES = 4
 
 
 def _axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
@@ -29,7 +29,7 @@ def mtf_plot(methods: dict[str, list[Row]], contrast: str, nyquist: float) -> Fi
         axes.plot(rows[-1][contrast]["frequency"], np.array(rows[-1][contrast]["mtf"], float))
     _legend(axes, list(methods))
     axes.axvline(nyquist, color="grey", linestyle=":", linewidth=1)
-    axes.set(xlim=(0, 1.5 * nyquist), ylim=(0, 1.15))
+    axes.set(xlim=(0, 1.5 * nyquist), ylim=(0, None))
     return figure
 
 

@@ -129,6 +129,7 @@ def assess(
         "photons": scanner.photons,
         "doses": DOSES,
         "pixel_mm": SPACING_MM[0],
+        "fbp_averages": FBP_AVERAGES,
         "seed": seed,
         "version": sparsect.__version__,
     }

@@ -18,15 +18,16 @@ def with_interval(value: float | None, interval: Sequence[float | None], form: s
 
 def saving(found: Row) -> str:
     if found["beyond_reference"]:
-        return f"no claim: d′ is {found['beyond_reference']} FBP's at all its doses"
+        return f"no claim ({found['beyond_reference']} FBP's range)"
     return with_interval(found["dose_saved"], found["dose_saved_interval"], "z.0%")
 
 
 def _verdict(label: str, row: Row) -> str:
-    found = row["known_background"]
+    found, unknown = row["known_background"], row["unknown_background"]
     return (
-        f"{label}: d′ {with_interval(found['d_prime'], found['interval'], '.2f')}, dose saved {saving(found)}, "
-        f"keeps {number(row['contrast_kept'], 'z.0%')} of the lesion's contrast, "
+        f"{label}: d′ {with_interval(found['d_prime'], found['interval'], '.2f')}, dose saved {saving(found)}; "
+        f"on an unknown background d′ {number(unknown['d_prime'], '.2f')}; "
+        f"contrast kept {number(row['contrast_kept'], 'z.0%')}; "
         f"false lesions {number(row['false_lesions']['rate'], '.1%')}"
     )
 

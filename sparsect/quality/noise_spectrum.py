@@ -1,4 +1,4 @@
-"""The noise power spectrum, as AAPM TG-233 defines it."""
+"""The noise power spectrum, after AAPM TG-233, with a Hann taper on each region."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.signal.windows import hann
 
 from .regions import Array, Place, Spacing, patches, pixel_sides, repeated_scans
 
@@ -28,8 +29,10 @@ def noise_power_spectrum(
     """
     regions = patches(repeated_scans(images), spacing_mm, centres, side_mm / 2).astype(np.float64)
     (height, width), (scans, rows, columns) = pixel_sides(spacing_mm), regions.shape[1:]
-    power = np.abs(np.fft.fft2(regions - regions.mean(1, keepdims=True))) ** 2
-    nps_2d = power.mean((0, 1)) * (scans / (scans - 1)) * (height * width) / (rows * columns)
+    # A region's sharp edges would leak power into the low frequencies, where FBP has little.
+    taper = np.outer(hann(rows + 2)[1:-1], hann(columns + 2)[1:-1])
+    power = np.abs(np.fft.fft2((regions - regions.mean(1, keepdims=True)) * taper)) ** 2
+    nps_2d = power.mean((0, 1)) * (scans / (scans - 1)) * (height * width) / np.square(taper).sum()
 
     radial = np.hypot(np.fft.fftfreq(rows, height)[:, None], np.fft.fftfreq(columns, width)).ravel()
     step = 1 / min(rows * height, columns * width)

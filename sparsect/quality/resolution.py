@@ -61,10 +61,12 @@ def task_mtf(images: ArrayLike, spacing_mm: Spacing, centres: Sequence[Place], r
     # Binning and differencing each blur by one step.
     transform = np.exp(-2j * math.pi * np.outer(grid_mm[1:], frequency)) / np.sinc(frequency * step_mm) ** 2
     spectra = np.abs(bootstrap_weights(len(stack)) @ (line_spread @ transform))
-    mtf, *resampled = spectra / spectra[:, :1]
+    with np.errstate(invalid="ignore"):  # an image without the rod has no MTF
+        mtf, *resampled = spectra / spectra[:, :1]
 
     contrast = values[:, inside].mean() - values[:, outside].mean()
     noise = math.sqrt(values[:, outside].var(0, ddof=1).mean() / (len(stack) * len(centres)))
     mtf50, mtf10 = (falls_to(level, frequency, mtf) for level in (0.5, 0.1))
     interval = student_interval(mtf50, np.array([falls_to(0.5, frequency, curve) for curve in resampled]), len(stack))
-    return TaskMtf(frequency, mtf, mtf50, interval, mtf10, contrast, abs(contrast) / noise if noise else math.inf)
+    cnr = abs(contrast) / noise if noise else math.inf if contrast else 0.0
+    return TaskMtf(frequency, mtf, mtf50, interval, mtf10, contrast, cnr)
