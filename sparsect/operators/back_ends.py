@@ -15,7 +15,7 @@ def _import(family: str, gpu: bool) -> ModuleType:
 
 
 def kernels_for(family: str, values: Tensor) -> ModuleType:
-    """The `planar` or `cone` kernels that can read `values`."""
+    """The `planar`, `fourier` or `cone` kernels that can read `values`."""
     return _import(family, values.is_cuda)
 
 

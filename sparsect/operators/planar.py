@@ -1,18 +1,29 @@
 """Forward projection, backprojection and FBP of parallel and fan beams, on plain (slices, height, width) tensors."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 
 from torch import Tensor
 
 from ..geometry import Geometry
 from ..geometry.coverage import field_radius_mm
 from .back_ends import empty, kernels_for
+from .crossover import gridding_pays
 from .kernels.planar.tables import RayTables
 from .sampling import rays_per_bin
 from .view_filter import ViewFilter
 
 CACHED_RAYS = 2**17  # filtered in one go on a CPU, so that the spectra stay in cache
+
+
+def _cached_blocks(sinograms: Tensor) -> Iterable[tuple[slice, slice]]:
+    """Several slices at a time, or some views of one."""
+    slices, views, bins = sinograms.shape
+    lines = slices * views if sinograms.is_cuda else max(1, CACHED_RAYS // bins)
+    steps = (slices, max(1, lines // views)), (views, lines)
+    return product(*([slice(first, first + step) for first in range(0, count, step)] for count, step in steps))
 
 
 class PlanarOperators:
@@ -44,12 +55,21 @@ class PlanarOperators:
     def _fbp_tables(self) -> RayTables:
         return RayTables(self._view_filter.widened, field_radius_mm(self.geometry))
 
+    @cached_property
+    def _gridding_pays(self) -> bool:
+        return gridding_pays(self._fbp_tables)
+
+    def _fbp_kernel(self, name: str, values: Tensor, window: str) -> Tensor:
+        # A GPU keeps to the direct sum.
+        if self._gridding_pays and not values.is_cuda:
+            return getattr(kernels_for("fourier", values), name)(values, self._fbp_tables, window)
+        return getattr(kernels_for("planar", values), name)(values, self._fbp_tables)
+
     def fbp(self, sinograms: Tensor, window: str) -> Tensor:
         filtered = empty((len(sinograms), *self._view_filter.widened.data_shape), sinograms)
-        step = len(sinograms) if sinograms.is_cuda else max(1, CACHED_RAYS // math.prod(filtered.shape[1:]))
-        for views, target in zip(sinograms.split(step), filtered.split(step), strict=True):
-            target.copy_(self._view_filter(views, window))
-        return kernels_for("planar", sinograms).backproject(filtered, self._fbp_tables)
+        for slices, views in _cached_blocks(filtered):
+            filtered[slices, views] = self._view_filter(sinograms[slices, views], window, views)
+        return self._fbp_kernel("backproject", filtered, window)
 
     def fbp_adjoint(self, images: Tensor, window: str) -> Tensor:
-        return self._view_filter.adjoint(kernels_for("planar", images).project(images, self._fbp_tables), window)
+        return self._view_filter.adjoint(self._fbp_kernel("project", images, window), window)
