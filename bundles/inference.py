@@ -15,9 +15,10 @@ from sparsect.corrections import correct
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import check_target
 from sparsect.files.faults import existing
-from sparsect.files.images import read_volume, write_volume
-from sparsect.files.nifti import is_nifti
+from sparsect.files.image_names import is_nifti, is_whole_volume
+from sparsect.files.images import folder_check, read_volume, write_volume
 from sparsect.files.raw import is_scan
+from sparsect.files.raw.search import find_arrays, find_scans
 from sparsect.simulation import get_protocol
 from sparsect.simulation.noise_free import noise_free_scan
 
@@ -27,7 +28,7 @@ from .scoring import unlogged_warnings
 from .training.index import Entry, index_folder
 from .training.run import new_folder
 
-SUFFIXES = {"nii.gz": ".nii.gz", "nii": ".nii", "dicom": ""}
+SUFFIXES = {"nii.gz": ".nii.gz", "nii": ".nii", "tif": ".tif", "zarr": ".zarr", "dicom": ""}
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -39,28 +40,33 @@ class Input(NamedTuple):
     def files(self) -> list[Path]:
         if isinstance(self.source, Path):
             return [self.source]
-        return [Path(frame.path) for frame in self.source.frames()] if self.source.path.is_dir() else [self.source.path]
+        return [Path(frame.path) for frame in self.source.frames()] if self.source.is_dicom else [self.source.path]
 
 
-def _stem(path: Path) -> str:
-    return str(path).removesuffix(".gz").removesuffix(".nii") if not is_scan(path) else str(path.with_suffix(""))
+def _stem(path: Path, root: Path) -> str:
+    """Its place below `root`, without the ending of its format."""
+    below = path.relative_to(root if path != root else root.parent)
+    if is_nifti(path):
+        return str(below).removesuffix(".gz").removesuffix(".nii")
+    has_ending = is_whole_volume(path) or (path.is_file() and is_scan(path))
+    return str(below.with_suffix("") if has_ending else below)
 
 
 def find_inputs(dataset_dir: str | None) -> list[Input]:
-    """The scan files under a folder. If there are none, its images, from which scans are then simulated."""
+    """The scans under a folder, raw ones too. If there are none, its images, from which scans are then simulated."""
     if not dataset_dir:
         raise InputError("Name the folder of scans or images with --dataset_dir.")
     root = existing(str(dataset_dir)).absolute()
-    if root.is_file():
-        return [Input(_stem(Path(root.name)), root)]
-    if scans := sorted(path for path in root.rglob("[!.]*") if path.suffix.lower() in (".npz", ".h5")):
-        return [Input(_stem(path.relative_to(root)), path) for path in scans]
+    if scans := [root] if root.is_file() or is_whole_volume(root) else find_scans(root):
+        return [Input(_stem(path, root), path) for path in scans]
     entries, skipped = index_folder(root)
+    if not entries and (arrays := find_arrays(root)):
+        return [Input(_stem(path, root), path) for path in arrays]
     for line in skipped:
         say(f"Skipped: {line}")
     if not entries:
-        raise InputError(f"{root} holds no scan files (.npz) and no axial CT images.")
-    names = [_stem(entry.path.relative_to(root if entry.path != root else root.parent)) for entry in entries]
+        raise InputError(f"{root} holds no scan files (.npz), no projections and no axial CT images.")
+    names = [_stem(entry.path, root) for entry in entries]
     return [
         Input(f"{name}-{entry.number + 1}" if names.count(name) > 1 else name, entry)
         for name, entry in zip(names, entries, strict=True)
@@ -87,6 +93,7 @@ class InferenceEvaluator(Evaluator):
     """Images get a scan simulated under `protocol`, without its noise if they are `low_dose` already.
 
     Without an `output_format` the result is NIfTI, or DICOM where slices are unevenly spaced.
+    `scan_options` say what a raw scan's files do not, under `read_scan`'s names.
     `preprocessing` gets a scan's `sinogram` and `postprocessing` its image `pred`. Either holds the whole of it in
     memory, unless it is empty.
     """
@@ -104,6 +111,7 @@ class InferenceEvaluator(Evaluator):
         low_dose: bool = False,
         preprocessing: Transform | None = None,
         postprocessing: Transform | None = None,
+        scan_options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(device, inputs, decollate=False)
         if output_format not in (None, *SUFFIXES):
@@ -112,17 +120,20 @@ class InferenceEvaluator(Evaluator):
         self.protocol, self.simulate = get_protocol(protocol), noise_free_scan if low_dose else simulate
         self.folder, self.overwrite = new_folder(output_dir, network.name), overwrite
         self.preprocessing, self.postprocessing = preprocessing, postprocessing
+        self.scan_options = scan_options or {}
         self.sources = tuple(file for each in inputs for file in each.files())
 
     def _scan(self, source: Path | Entry) -> Scan:
         if isinstance(source, Entry):
             return self.simulate(source.open(), self.protocol)
-        return read_scan(source) if is_scan(source) else self.simulate(read_volume(source), self.protocol)
+        if is_scan(source):
+            return read_scan(source, **self.scan_options)
+        return self.simulate(read_volume(source), self.protocol)
 
     def _prepared(self, item: Input) -> Scan:
         scan = self._scan(item.source)
         # Writers spare a placement's sources, and one scan's output may be another's input.
-        scan = replace(scan, placement=replace(scan.placement, sources=self.sources))
+        scan = replace(scan, placement=replace(scan.placement, sources=self.sources + scan.placement.sources))
         if not self.preprocessing:
             return scan
         scan = correct(scan) if scan.needs_correction else scan
@@ -139,7 +150,7 @@ class InferenceEvaluator(Evaluator):
             with progress_bar(name, job.shape[0]) as advance:
                 reconstruct_to(output, job, progress=advance, overwrite=self.overwrite)
             return
-        check_target(output, self.overwrite, not is_nifti(output), self.sources)  # before the work
+        check_target(output, self.overwrite, folder_check(output), job.scan.placement.sources)  # before the work
         image = torch.from_numpy(job.collect().values)
         result = np.asarray(self.postprocessing(_sample(job.scan, name) | {"pred": image})["pred"], np.float32)
         if result.shape != image.shape:

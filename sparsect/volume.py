@@ -87,6 +87,11 @@ class Volume:
     def shape(self) -> tuple[int, ...]:
         return self.stack.shape
 
+    @property
+    def calibrated(self) -> bool:
+        """False if its scan's bin size was unknown, so that its lengths are in bins."""
+        return not self.unit.endswith("bin")
+
     @cached_property
     def values(self) -> Slices:
         """All slices, in memory."""

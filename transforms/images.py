@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import sparsect
 from sparsect.files.faults import PathName
+from sparsect.files.images import read_ct
 from sparsect.methods.method import neighbours
 from sparsect.volume import AIR_HU, Volume
 
@@ -22,7 +23,7 @@ class LoadCT(Transform):
     """A path, or an opened volume, to a (slices, rows, columns) tensor in HU."""
 
     def open(self, source: PathName | Volume) -> Volume:
-        return source if isinstance(source, Volume) else sparsect.read_volume(source)
+        return source if isinstance(source, Volume) else read_ct(source)
 
     def __call__(self, source: PathName | Volume) -> Tensor:
         return torch.tensor(self.open(source).stack[:])
@@ -39,7 +40,7 @@ class LoadCTd(Keyed):
 
 
 class SaveCT(Transform):
-    """Writes a volume as NIfTI or as a DICOM folder, by `name`'s ending."""
+    """Writes a volume as NIfTI, TIFF, OME-Zarr or a DICOM folder, by `name`'s ending."""
 
     def __init__(self, output_dir: PathName = ".", overwrite: bool = False) -> None:
         self.output_dir, self.overwrite = Path(output_dir), overwrite
@@ -115,7 +116,8 @@ class RandPose(RandomizableTransform):
         images = functional.pad(images, (left, self._size - columns - left, top, self._size - rows - top))
         if self._do_transform:
             cos, sin = math.cos(self._turn) / self._zoom, math.sin(self._turn) / self._zoom
-            grid = functional.affine_grid(torch.tensor([[[cos, -sin, 0], [sin, cos, 0]]]), list(images.shape), False)
+            turn = images.new_tensor([[[cos, -sin, 0], [sin, cos, 0]]])
+            grid = functional.affine_grid(turn, list(images.shape), False)
             images = functional.grid_sample(images, grid, "bicubic", align_corners=False)
         posed = images[0].flip(self._flips).clamp(min=0) + AIR_HU
         return posed.mT.contiguous() if self._swap else posed

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,8 @@ from sparsect.files.atomic import staged
 from sparsect.files.dicom_reader import open_series
 from sparsect.files.dicom_series import Frame, Series, find_series
 from sparsect.files.faults import existing, reading
-from sparsect.files.nifti import is_nifti, read_nifti
+from sparsect.files.image_names import is_whole_volume, is_zarr
+from sparsect.files.images import read_ct
 
 from ..console import progress_bar
 from .cache import DIGEST_LENGTH, PRIVATE_FILE, open_cache
@@ -29,13 +31,17 @@ FINGERPRINT_SLICE = 8  # past any padding, yet early in a compressed file
 class Entry:
     """One volume. Its list of slices stays on disk, so the index is small however many there are."""
 
-    path: Path  # the NIfTI file, or the DICOM folder
+    path: Path  # the NIfTI, TIFF or OME-Zarr, or the DICOM folder
     patient: str  # empty if the files do not say
     description: str
     slices: int
     fingerprint: str  # stays the same when the files are moved or renamed
     record: Path
     number: int  # among the record's volumes
+
+    @property
+    def is_dicom(self) -> bool:
+        return self.path.is_dir() and not is_zarr(self.path)
 
     def open(self, scratch: Path | None = None) -> Volume:
         """Gzip cannot jump from slice to slice. A caller that does names a `scratch` folder to unpack it in."""
@@ -48,19 +54,19 @@ class Entry:
 
 @lru_cache(maxsize=16)
 def _open(entry: Entry, scratch: Path | None, process: int) -> Volume:
-    if entry.path.is_dir():
+    if entry.is_dicom:
         series = json.loads(entry.record.read_text())["volumes"][entry.number]
         del series["fingerprint"]
         return open_series(Series(**{**series, "spacing_mm": tuple(series["spacing_mm"]), "frames": entry.frames()}))
     if not scratch or entry.path.suffix.lower() != ".gz":
-        return read_nifti(entry.path)
+        return read_ct(entry.path)
     unpacked = scratch / f"{entry.record.stem}-{entry.number}.nii"
     if not unpacked.exists():
         with staged(unpacked, overwrite=True) as draft, reading(entry.path, "a NIfTI image"):
             with gzip.open(entry.path) as source, draft.open("wb") as target:
                 shutil.copyfileobj(source, target)
             draft.chmod(PRIVATE_FILE)
-    return read_nifti(unpacked)
+    return read_ct(unpacked)
 
 
 def close_volumes() -> None:
@@ -84,12 +90,12 @@ def _describe(source: Series | Path, volume: Volume) -> dict[str, Any]:
 
 def _survey(files: list[Path]) -> dict[str, Any]:
     volumes: list[dict[str, Any]] = []
-    found, skipped, faults = find_series(path for path in files if not is_nifti(path))
+    found, skipped, faults = find_series(path for path in files if not is_whole_volume(path))
     faults += [f"{Path(path).parent} has images that are {reason}." for path, reason in skipped.items()]
-    sources: list[Series | Path] = [*found, *filter(is_nifti, files)]
+    sources: list[Series | Path] = [*found, *filter(is_whole_volume, files)]
     for source in sources:
         try:
-            volume = read_nifti(source) if isinstance(source, Path) else open_series(source)
+            volume = read_ct(source) if isinstance(source, Path) else open_series(source)
             described = _describe(source, volume)
         except InputError as fault:
             faults.append(str(fault))
@@ -101,14 +107,23 @@ def _survey(files: list[Path]) -> dict[str, Any]:
     return {"volumes": volumes, "skipped": list(dict.fromkeys(faults))}
 
 
+def _listings(root: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Each folder that has files, with those. An OME-Zarr store counts as a file."""
+    for folder, inner, names in os.walk(root, followlinks=True):
+        names += filter(is_zarr, inner)
+        inner[:] = (name for name in inner if not is_zarr(name))
+        paths = sorted(Path(folder, name) for name in names if not name.startswith("."))
+        if files := [path for path in paths if path.is_file() or is_whole_volume(path)]:
+            yield Path(folder), files
+
+
 def index_folder(root: Path | str, cache_dir: Path | str | None = None) -> tuple[list[Entry], list[str]]:
     """The axial CT volumes under `root`, and a line for everything that was skipped."""
     cache = open_cache(cache_dir)
-    folders = sorted(Path(folder) for folder, _, names in os.walk(existing(root).absolute(), followlinks=True) if names)
+    folders = sorted(_listings(existing(root).absolute()))
     entries, skipped = [], []
     with progress_bar("Indexing", len(folders)) as advance:
-        for folder in folders:
-            files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+        for folder, files in folders:
             state = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
             # Records are private, so each user of a shared cache has their own.
             record = cache / f"{_digest([__version__, RECORD_VERSION, str(Path.home()), state])}.json"

@@ -33,7 +33,7 @@ def pair_doses(entries: list[Entry], patients: dict[Entry, str]) -> dict[Entry, 
     groups: dict[tuple[str, str], tuple[list[Entry], list[Entry]]] = {}
     for entry in entries:
         for side, dose in enumerate((FULL_DOSE, LOW_DOSE)):
-            if entry.path.is_dir() and (variant := dose_variant(entry, dose)) is not None:
+            if entry.is_dicom and (variant := dose_variant(entry, dose)) is not None:
                 groups.setdefault((patients[entry], variant), ([], []))[side].append(entry)
     if not groups:
         raise InputError("Found no paired series, such as quarter_1mm and full_1mm, or Low and Full Dose Images.")

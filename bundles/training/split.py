@@ -34,7 +34,7 @@ def _patients(entries: list[Entry]) -> dict[Entry, str]:
     def branch(entry: Entry) -> str:
         route = routes[entry] or [entry.path.name]
         # Collections such as imagesTr/ hold a file per patient, and a patient's folder only a few.
-        crowded = entry.path.is_file() and sum(other.path.parent == entry.path.parent for other in entries) > 8
+        crowded = not entry.is_dicom and sum(other.path.parent == entry.path.parent for other in entries) > 8
         case = next((part for part in entry.path.parts if MAYO_CASE.fullmatch(part) or LIDC_CASE.fullmatch(part)), None)
         name = case or (route[-1] if crowded else route[0])
         folder = next((part for part in entry.path.relative_to(top).parts if part.lower() in PARTS), "")

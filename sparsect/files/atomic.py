@@ -1,6 +1,6 @@
 """Outputs that appear whole or not at all."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from ..errors import InputError
 from .faults import PathName
 
-FOLDER_MARK = "sparsect-*.dcm"
+IsOurs = Callable[[Path], bool]
 
 
 def absolute_paths(paths: Iterable[PathName | None]) -> tuple[Path, ...]:
@@ -23,18 +23,23 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def check_target(path: PathName, overwrite: bool = False, folder: bool = False, inputs: Collection[Path] = ()) -> Path:
-    """Refuse a target that holds something. An input is never replaced, nor a folder with more than our own series."""
+def check_target(
+    path: PathName, overwrite: bool = False, folder: IsOurs | None = None, inputs: Collection[Path] = ()
+) -> Path:
+    """Refuse a target that holds something. An input is never replaced.
+
+    An output that is a folder has `folder`, which tells one that holds nothing but an earlier output of its kind.
+    """
     target = Path(path).expanduser().resolve()
     contents = list(target.iterdir()) if target.is_dir() else [target] * target.exists()
-    doomed = {_identity(item) for item in contents if item.exists()}
+    doomed = {_identity(item) for item in (target, *contents) if contents and item.exists()}
     if doomed and any(source.exists() and _identity(source) in doomed for source in inputs):
         raise InputError(
             f"{path} {'holds' if target.is_dir() else 'is'} an input, which no output may replace; choose another name."
         )
-    if target.exists() and target.is_dir() != folder:
+    if target.exists() and target.is_dir() != bool(folder):
         raise InputError(f"{path} already exists, and is not a {'folder' if folder else 'file'}.")
-    if folder and not all(item.match(FOLDER_MARK) and item.is_file() for item in contents):
+    if folder and contents and not folder(target):
         raise InputError(f"{path} already holds other files; name a new folder.")
     if contents and not overwrite:
         raise InputError(f"{path} already exists; choose another name, or pass --overwrite.")
@@ -49,7 +54,7 @@ def free_name(path: Path) -> Path:
 
 @contextmanager
 def staged(
-    path: PathName, overwrite: bool = False, folder: bool = False, inputs: Collection[Path] = ()
+    path: PathName, overwrite: bool = False, folder: IsOurs | None = None, inputs: Collection[Path] = ()
 ) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place if the block succeeds."""
     target = check_target(path, overwrite, folder, inputs)

@@ -18,17 +18,13 @@ from ..geometry import MAX_SIDE
 from ..stack import LazyStack, Slices, check_size
 from ..volume import Placement, Volume
 from .atomic import absolute_paths
-from .faults import PathName, reading
+from .faults import reading
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 FAT_HU = -50  # a CT image has air or at least fat
 SEEK_POINT_BYTES = 2**22  # each point keeps 32 kB, so the index is under 1% of the image
 READ_BUFFER_BYTES = 2**20
-
-
-def is_nifti(path: PathName) -> bool:
-    return str(path).lower().endswith((".nii", ".nii.gz"))
 
 
 def _axis_order(shape: tuple[int, ...], steps: Any) -> list[int]:
@@ -122,7 +118,7 @@ def nifti_writer(path: Path, volume: Volume) -> Iterator[Callable[[Slices], obje
     normal = FLIP[:3, :3] @ volume.placement.normal
     affine[:3, 2] = normal * np.linalg.norm(affine[:3, 2]) * np.sign(normal @ affine[:3, 2])
     header.set_qform(affine, "scanner")
-    header.set_xyzt_units("unknown" if volume.unit.endswith("bin") else "mm")
+    header.set_xyzt_units("mm" if volume.calibrated else "unknown")
     header["descrip"] = f"{volume.unit}; {volume.description}"[:79]
     if volume.notes:
         header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", "\n".join(volume.notes).encode()))

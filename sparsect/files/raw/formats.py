@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...errors import InputError, unknown_name
 from ..faults import PathName, reading
+from ..image_names import is_own_tiff, is_whole_volume
 from ..recording import Recording
 from ..scan_file import stored_stack
 from .listing import PICTURE_SUFFIXES, TIFF_SUFFIXES, files_in, with_suffix
@@ -17,6 +18,11 @@ NIFTI_SUFFIXES = (".nii", ".gz")
 IMAGE_SUFFIXES = (".dcm", ".ima", *NIFTI_SUFFIXES)
 DICOM_MARK = slice(128, 132)
 MOST_PREVIEWS = 8  # that a folder of images may hold beyond one for each of them
+
+
+def _files_of_scan(folder: Path) -> list[Path]:
+    """Without the stacks that were reconstructed into its folder, which would pass for projections."""
+    return [file for file in files_in(folder) if not is_own_tiff(file)]
 
 
 def _is_image(file: Path) -> bool:
@@ -65,8 +71,10 @@ def _is_ct_pd(path: Path) -> bool:
 def is_scan(path: PathName) -> bool:
     """Whether the path holds projections and not images."""
     found = Path(path).expanduser()
+    if is_whole_volume(found):
+        return False
     if found.is_dir():
-        files = files_in(found)
+        files = _files_of_scan(found)
         return _holds_projections(files) or _is_ct_pd(found) or _holds_only_settings(files)
     return found.suffix.lower() in SCAN_SUFFIXES or _is_ct_pd(found)
 
@@ -107,7 +115,7 @@ def open_recording(path: Path, cone: bool = False, axis: str | None = None) -> R
     """
     if axis is not None and axis not in AXES:
         raise unknown_name("axis", axis, AXES)
-    suffix, files = path.suffix.lower(), files_in(path) if path.is_dir() else []
+    suffix, files = path.suffix.lower(), _files_of_scan(path) if path.is_dir() else []
     if axis == "horizontal" and not path.is_dir() and suffix not in (*TIFF_SUFFIXES, *SETTINGS_SUFFIXES):
         raise InputError(f"Only TIFF and PNG pictures can be turned upright; in {path} the axis must be vertical.")
     named_scan = _holds_projections(files) if path.is_dir() else suffix in SCAN_SUFFIXES
