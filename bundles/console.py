@@ -1,6 +1,8 @@
 """What a run shows on its terminal, and how it ends. Text from files is never read as markup."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import signal
@@ -9,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -63,6 +66,23 @@ def notes_about(subject: str) -> Iterator[None]:
         yield
     finally:
         _subject.reset(before)
+
+
+def import_quickly(*modules: str) -> None:
+    """For a process of our own. Imports make no garbage, yet the collector would search all that they make.
+
+    It would do so again and again as they load, and once more as the process ends.
+    """
+    if all(name in sys.modules for name in modules):
+        return
+    gc.disable()
+    try:
+        for name in modules:
+            import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
 
 
 def _exit(number: int, frame: object) -> None:

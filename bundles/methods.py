@@ -5,8 +5,8 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -16,17 +16,19 @@ from typing import Any, Self
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
 from sparsect.corrections import correct, correct_beam_hardening
+from sparsect.devices import Device, choose_device
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import absolute_paths
 from sparsect.files.checkpoint import read_checkpoint
 from sparsect.files.faults import PathName, existing, reading
-from sparsect.files.images import volume_writer
 from sparsect.files.raw import is_scan
 from sparsect.files.scans import OPTIONS
 from sparsect.methods.network import FROM_CONFIG
-from sparsect.reconstruction import default_device
 from sparsect.simulation.noise_free import noise_free_scan
-from sparsect.stack import Slices
+from sparsect.stack import LazyStack
+
+from .distributed.recipe import Job, Recipe, stamps_of
+from .outputs import collect, share, write_outputs
 
 BUNDLES = ("cascade", "lsaae", "ddoct")
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
@@ -112,19 +114,56 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _open(source: Source, method: Method, series: str | int | None, options: dict[str, Any], corrections: bool) -> Scan:
+def _open(
+    source: Source,
+    name: str,
+    restores_protocol: Any,
+    series: str | int | None,
+    options: dict[str, Any],
+    corrections: bool,
+) -> Scan:
+    """`name` and `restores_protocol` are the method's."""
     if isinstance(source, Scan):
-        for name in options.keys() - {"mu_water", "photons"}:
-            raise InputError(f"{name} shapes how a scan is read; pass the scan's path in place of a Scan.")
+        for option in options.keys() - {"mu_water", "photons"}:
+            raise InputError(f"{option} shapes how a scan is read; pass the scan's path in place of a Scan.")
         return replace(source, **options)
-    if not isinstance(source, Volume) and (is_scan(source) or not method.restores_protocol):
-        return sparsect.read_scan(source, corrections, **{SCAN_OPTIONS[name]: value for name, value in options.items()})
-    if not method.restores_protocol:
-        raise InputError(f"{method.name} needs projections; make a scan of this image with `sparsect.simulate`.")
+    if not isinstance(source, Volume) and (not restores_protocol or is_scan(source)):
+        return sparsect.read_scan(source, corrections, **{SCAN_OPTIONS[key]: value for key, value in options.items()})
+    if not restores_protocol:
+        raise InputError(f"{name} needs projections; make a scan of this image with `sparsect.simulate`.")
     if options:
         raise InputError(f"The input is an image, to which {', '.join(options)} does not apply.")
     image = source if isinstance(source, Volume) else sparsect.read_volume(source, series)
-    return noise_free_scan(image, method.restores_protocol)
+    return noise_free_scan(image, restores_protocol)
+
+
+def _corrected_scan(
+    source: Source,
+    name: str,
+    restores_protocol: Any,
+    series: str | int | None,
+    corrections: bool,
+    beam_hardening: float | str | None,
+    views: int | None,
+    **options: Any,
+) -> Scan:
+    opened = _open(source, name, restores_protocol, series, options, corrections)
+    # Before views are dropped, since all of them show a fault better.
+    opened = correct(opened) if corrections and opened.needs_correction else replace(opened, needs_correction=False)
+    if beam_hardening is not None:
+        opened = correct_beam_hardening(opened, beam_hardening)
+    return opened if views is None else opened.with_views(views)
+
+
+def _portable(value: Any) -> Any:
+    """A path as a process in another working directory needs it, or a scan without what it has cached."""
+    if isinstance(value, str | PathLike):
+        return Path(value).expanduser().absolute()
+    return replace(value) if isinstance(value, Scan | Volume) else value
+
+
+def _holds_open_files(source: Source) -> bool:
+    return any(isinstance(getattr(source, name, None), LazyStack) for name in ("stack", "exposure"))
 
 
 def _as_slice(slices: slice | str | None) -> slice:
@@ -139,7 +178,7 @@ def prepare(
     scan: Source,
     method: str | Method | None = None,
     weights: PathName | None = None,
-    device: Any = None,
+    device: Device = None,
     slab_size: int | None = None,
     *,
     overlay: PathName | None = None,
@@ -153,7 +192,7 @@ def prepare(
     corrections: bool = True,
     beam_hardening: float | str | None = None,
     **scan_options: Any,
-) -> Reconstruction:
+) -> Job:
     """Set a reconstruction up. Options are named as in `sparsect reconstruct`, and None leaves one out.
 
     `scan` is a `Scan` or a path, or for ddoct also a low-dose image. `scan_options` are `mu_water`, `photons`,
@@ -164,14 +203,18 @@ def prepare(
     settings = _given(weights=weights, overlay=overlay, filter=filter, weight=tv_weight, iterations=iterations)
     if isinstance(method, Method) and settings:
         raise InputError(f"This {method.name} is built already; name the method to set its {', '.join(settings)}.")
+    here = choose_device(device)
     chosen = method if isinstance(method, Method) else load_method(method, **settings)
-    opened = _open(scan, chosen, series, _given(**scan_options), corrections)
-    # Before views are dropped, since all of them show a fault better.
-    opened = correct(opened) if corrections and opened.needs_correction else replace(opened, needs_correction=False)
-    if beam_hardening is not None:
-        opened = correct_beam_hardening(opened, beam_hardening)
-    kept = opened if views is None else opened.with_views(views)
-    return Reconstruction(kept, chosen, device or default_device(), slab_size, fall_back, _as_slice(slices))
+    steps = chosen.name, chosen.restores_protocol, series, corrections, beam_hardening, views
+    options = _given(**scan_options)
+    job = Job(_corrected_scan(scan, *steps, **options), chosen, here, slab_size, fall_back, _as_slice(slices))
+    if not _holds_open_files(scan):
+        options |= _given(angles=_portable(options.get("angles")))
+        stamps = stamps_of(job.scan.placement.sources)
+        job.recipe = Recipe(
+            partial(_corrected_scan, _portable(scan), *steps, **options), stamps, device, _portable(overlay)
+        )
+    return job
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,9 +244,10 @@ def reconstruct(
     weights: PathName | None = None,
     *,
     uncertainty: bool = False,
+    workers: int | None = None,
     **options: Any,
 ) -> Result:
-    """Reconstruct into memory. `options` are those of `prepare`."""
+    """Reconstruct into memory, on this many `workers` if any. `options` are those of `prepare`."""
     if isinstance(uncertainty, str | PathLike):
         raise InputError(
             "Pass uncertainty=True and read the result's `uncertainty`, or give the path to reconstruct_to."
@@ -211,7 +255,7 @@ def reconstruct(
     job = prepare(scan, method, weights, **options)
     if uncertainty:
         _require_error_estimate(job)
-    values, error = job.collect()
+    values, error = collect(job, share(job, workers))
     spread = _as_error(job.volume(error)) if uncertainty else None
     return Result(**vars(job.volume(values)), uncertainty=spread, residual=job.residual, warnings=job.warnings)
 
@@ -223,11 +267,17 @@ def reconstruct_to(
     progress: Callable[[int], object] = int,
     inputs: Iterable[PathName] = (),
     preview: PathName | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: Any = None,
+    worker_device: Device = None,
     **writing: Any,
 ) -> None:
-    """Stream a reconstruction of any length to NIfTI or DICOM. `writing` is `overwrite`, `patient_from` and `series`.
+    """Stream a reconstruction to NIfTI, TIFF, OME-Zarr or DICOM. `writing` is `overwrite`, `patient_from` and `series`.
 
     No file that the job is made from is ever replaced, nor any other of `inputs`. `preview` is a PNG of three planes.
+    Its blocks go to this many new `workers`, or to those of a Dask `scheduler`, which is an address or a cluster.
+    They use the job's device, unless there is a `worker_device`.
     """
     volumes, protected = {output: job.volume()}, [*inputs, *method_files(job.method)]
     if uncertainty:
@@ -236,24 +286,5 @@ def reconstruct_to(
         if one.is_relative_to(other) or other.is_relative_to(one):
             raise InputError("The image and its error estimate each need a path of their own, outside the other's.")
         volumes[uncertainty] = _as_error(job.volume())
-    with ExitStack() as outputs:
-        show: Callable[[Slices], object] = len
-        if preview:
-            from .preview import preview_writer  # only this should pay for importing matplotlib
-
-            if any(
-                Path(preview).expanduser().resolve().is_relative_to(Path(path).expanduser().resolve())
-                for path in volumes
-            ):
-                raise InputError("The preview needs a path of its own, outside the other outputs.")
-            first = range(job.scan.shape[0])[job.slices].start
-            show = outputs.enter_context(
-                preview_writer(preview, job.volume(), writing.get("overwrite", False), protected, first)
-            )
-        writers = [outputs.enter_context(volume_writer(*item, inputs=protected, **writing)) for item in volumes.items()]
-        for piece in job:
-            for write, slab in zip(writers, piece, strict=False):
-                assert slab is not None
-                write(slab)
-            show(piece.values)
-            progress(len(piece.values))
+    shared = share(job, workers, scheduler, worker_device)
+    write_outputs(job, shared, volumes, preview, progress, protected, **writing)

@@ -1,20 +1,21 @@
 """The one path from a scan to images, which every interface takes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from .corrections import correct
+from .devices import Device, choose_device
 from .errors import InputError
 from .geometry import ConeBeam
 from .methods.method import Method
 from .methods.plausibility import check_scan
 from .methods.referee import Referee
+from .quality.misfit import Fit
 from .scan import Scan
 from .stack import LazyStack, Slices
 from .streaming import Part, Stream
@@ -30,8 +31,13 @@ class Piece(NamedTuple):
     error: Slices | None
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+class Tally(NamedTuple):
+    """What one block adds to the residual and the warnings."""
+
+    fits: list[Fit]
+    replaced: int  # slices that went to the method's fallback
+    rays: int
+    unmeasured: int
 
 
 @dataclass
@@ -44,16 +50,17 @@ class Reconstruction:
 
     scan: Scan
     method: Method
-    device: torch.device | str = field(default_factory=default_device)
+    device: Device = None  # a GPU if there is one
     slab_size: int | None = None
     fall_back: bool = True
     slices: slice = field(default_factory=lambda: slice(None))
     warnings: list[str] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
+        self.device = choose_device(self.device)
         if self.slab_size is not None and self.slab_size < 1:
             raise InputError(f"A slab needs at least one slice, not {self.slab_size}.")
-        if not self._wanted or self._wanted.step != 1:
+        if not self.wanted or self.wanted.step != 1:
             count = self.scan.shape[0]
             raise InputError(f"slices must be FIRST:END with at least one slice between them; the scan has {count}.")
         if isinstance(self.scan.geometry, ConeBeam) and not self.method.takes_cone_beams:
@@ -65,8 +72,7 @@ class Reconstruction:
             self.method.to(self.device).eval()
         self._photons, self._doubts = check_scan(self.scan, self.method)
         self._warn(self._doubts)
-        self._referee: Referee | None = None
-        self._rays = self._unmeasured = 0
+        self._tallies: list[Tally] = []
 
     def _warn(self, messages: list[str]) -> None:
         self.warnings += messages
@@ -76,21 +82,22 @@ class Reconstruction:
     @property
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
-        return self._referee.residual if self._referee else 0.0
+        return self._verdict().residual
 
     @property
     def unmeasured(self) -> float:
         """The share of the rays that were left out, over the slices done so far."""
-        return self._unmeasured / max(self._rays, 1)
+        return sum(tally.unmeasured for tally in self._tallies) / max(sum(tally.rays for tally in self._tallies), 1)
 
     @property
-    def _wanted(self) -> range:
+    def wanted(self) -> range:
+        """The scan's numbers of the result's slices."""
         return range(self.scan.shape[0])[self.slices]
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the result: (slices, rows, columns)."""
-        return len(self._wanted), *self.scan.shape[1:]
+        return len(self.wanted), *self.scan.shape[1:]
 
     def volume(self, stack: Slices | None = None) -> Volume:
         """The result with these values. Without any it only describes the result, as writers need."""
@@ -113,21 +120,41 @@ class Reconstruction:
             done += len(piece.values)
         return whole
 
+    def stream(self) -> Stream:
+        return Stream(self.scan, self.method, self._photons, self.slab_size)
+
+    def solver(self, stream: Stream) -> Callable[[range], tuple[Piece, Tally]]:
+        """Reconstructs any of the stream's blocks. Those may be shared among processes, whose tallies `conclude`."""
+        referee = Referee(self.method, self.fall_back)
+        return lambda block: self._solve(referee, stream.part(block))
+
     def __iter__(self) -> Iterator[Piece]:
-        stream = Stream(self.scan, self.method, self._photons, self.slab_size)
-        self._referee, self.warnings = Referee(self.method, self.fall_back), list(self._doubts)
-        self._rays = self._unmeasured = 0
-        # Through `map`, so that a slab is freed before the next one is read.
-        yield from map(partial(self._piece, self._referee), stream.parts(self._wanted))
+        stream = self.stream()
+        self._tallies = []
+        for piece, tally in map(self.solver(stream), stream.blocks(self.wanted)):
+            self._tallies.append(tally)
+            yield piece
+            del piece  # before the next is made
+        self.conclude(self._tallies)
+
+    def conclude(self, tallies: Iterable[Tally]) -> None:
+        """Set `residual`, `unmeasured` and `warnings` from the tallies of all blocks, in any order."""
+        self._tallies, self.warnings = list(tallies), list(self._doubts)
         # Of a truncated object, only a fitted image can explain the measurements.
         if self.method.fits_measurements or not self.scan.needs_extension:
-            self._warn(self._referee.warnings())
+            self._warn(self._verdict().warnings())
+
+    def _verdict(self) -> Referee:
+        referee = Referee(self.method, self.fall_back)
+        referee.fits = [fit for tally in self._tallies for fit in tally.fits]
+        referee.replaced = sum(tally.replaced for tally in self._tallies)
+        return referee
 
     @torch.no_grad()
-    def _piece(self, referee: Referee, part: Part) -> Piece:
+    def _solve(self, referee: Referee, part: Part) -> tuple[Piece, Tally]:
         slab, mu_water = part.slab.with_rays(lambda rays: rays.to(self.device)), self.scan.mu_water
-        self._rays += slab.as_problems(slab.sinogram).numel()
-        self._unmeasured += 0 if slab.exposure is None else int((slab.as_problems(slab.exposure) == 0).sum())
+        unmeasured = 0 if slab.exposure is None else int((slab.as_problems(slab.exposure) == 0).sum())
+        referee.fits, referee.replaced = [], 0
         attenuation, error = referee.reconstruct(slab, part.kept)
         sides = zip(attenuation.shape[1:], self.shape[1:], strict=True)
         rows, columns = (slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
@@ -135,4 +162,5 @@ class Reconstruction:
         deviation = (
             None if error is None else error[..., rows, columns].cpu().numpy() * (1000 / mu_water if mu_water else 1)
         )
-        return Piece(to_hu(values, mu_water) if mu_water else values, deviation)
+        tally = Tally(referee.fits, referee.replaced, slab.as_problems(slab.sinogram).numel(), unmeasured)
+        return Piece(to_hu(values, mu_water) if mu_water else values, deviation), tally

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Stream:
         fitted = self.method.fits_measurements
         self.radius_mm: float | None
         self.geometry, self.radius_mm = working_grid(self.scan) if fitted else (self.scan.geometry, None)
+        self._held = 0, torch.empty(0)  # the last slab's first slice, and its sinograms
 
     def _slab(
         self, sinogram: Tensor, geometry: Geometry, wanted: range, water: float | None, rows: slice, views: Views = ALL
@@ -66,42 +68,61 @@ class Stream:
             exposure = torch.from_numpy(np.require(shares, np.float32, ["C", "W"]))
         return Slab(sinogram, geometry, wanted, self.photons, water, self.radius_mm, exposure, scan.needs_extension)
 
-    def parts(self, wanted: range) -> Iterator[Part]:
+    def blocks(self, wanted: range) -> list[range]:
+        """The result's slices in each part. No slab of a 2D scan spans a gap."""
         geometry = self.geometry
-        return self._blocks(geometry, wanted) if isinstance(geometry, ConeBeam) else self._slabs(geometry, wanted)
+        if isinstance(geometry, ConeBeam):
+            voxels = BLOCK_VALUES if self.method.fits_measurements else FBP_BLOCK_VALUES
+            most = self.size or max(FEWEST_SLICES, voxels // math.prod(geometry.shape[1:]))
+            size, runs = math.ceil(len(wanted) / math.ceil(len(wanted) / most)), [wanted]
+        else:
+            largest = max(math.prod(geometry.shape), math.prod(geometry.data_shape))
+            # Methods that look far to each side get longer slabs, since they repeat the work on neighbours.
+            size = self.size or max(1, SLAB_VALUES * min(1 + self.method.context // 2, 4) // largest)
+            runs = [range(max(run.start, wanted.start), min(run.stop, wanted.stop)) for run in self._runs]
+        return [run[start : start + size] for run in runs for start in range(0, len(run), size)]
 
-    def _slabs(self, geometry: Geometry, wanted: range) -> Iterator[Part]:
-        """Each slice is read once and in order, which compressed files need. No slab spans a gap."""
-        scan, context, covered = self.scan, self.method.context, field_mask(geometry)
-        largest = max(math.prod(geometry.shape), math.prod(geometry.data_shape))
-        # Methods that look far to each side get longer slabs, since they repeat the work on neighbours.
-        size = self.size or max(1, SLAB_VALUES * min(1 + context // 2, 4) // largest)
-        for run in scan.placement.runs():
-            first, end = max(run.start, wanted.start), min(run.stop, wanted.stop)
-            held, read_to = torch.empty(0, *geometry.data_shape), max(first - context, run.start)
-            for start in range(first, end, size):
-                stop = min(start + size, end)
-                low, high = max(start - context, run.start), min(stop + context, run.stop)
-                if high > read_to:
-                    rows = slice(read_to, high)
-                    held, read_to = torch.cat([held, _checked(scan.stack[rows], rows)]), high
-                held = held[low - high :]
-                own = range(start - low, stop - low)
-                yield Part(self._slab(held, geometry, own, scan.mu_water, slice(low, high)), slice(None), covered)
+    def part(self, block: range) -> Part:
+        """It is the same whichever blocks were read before it."""
+        geometry = self.geometry
+        return self._cone_part(geometry, block) if isinstance(geometry, ConeBeam) else self._planar_part(block)
 
-    def _blocks(self, geometry: ConeBeam, wanted: range) -> Iterator[Part]:
+    def parts(self, wanted: range) -> Iterator[Part]:
+        return map(self.part, self.blocks(wanted))
+
+    @cached_property
+    def _runs(self) -> list[range]:
+        return self.scan.placement.runs()
+
+    @cached_property
+    def _field(self) -> NDArray[np.bool_]:
+        return field_mask(self.geometry)
+
+    @cached_property
+    def _water(self) -> float | None:
+        """One scale for all of a cone beam's blocks, or their seams would show."""
+        return self.scan.mu_water or (scan_attenuation(self.scan) if self.method.fits_measurements else None)
+
+    def _sinograms(self, low: int, high: int) -> Tensor:
+        """Blocks that come in order read each slice once, which compressed files need."""
+        first, held = self._held
+        held = held[low - first : high - first] if low >= first else held[:0]
+        if (rows := slice(low + len(held), high)).start < high:
+            fresh = _checked(self.scan.stack[rows], rows)
+            held = torch.cat([held, fresh]) if len(held) else fresh
+        self._held = low, held
+        return held
+
+    def _planar_part(self, block: range) -> Part:
+        run, context = next(run for run in self._runs if block.start in run), self.method.context
+        low, high = max(block.start - context, run.start), min(block.stop + context, run.stop)
+        own = range(block.start - low, block.stop - low)
+        slab = self._slab(self._sinograms(low, high), self.geometry, own, self.scan.mu_water, slice(low, high))
+        return Part(slab, slice(None), self._field)
+
+    def _cone_part(self, geometry: ConeBeam, wanted: range) -> Part:
         """FBP's blocks are exact. A method that fits the rays also gets a halo, and every slice that its rays cross."""
-        scan, fitted = self.scan, self.method.fits_measurements
-        # One scale for all blocks, or their seams would show.
-        water = scan.mu_water or (scan_attenuation(scan) if fitted else None)
-        most = self.size or max(
-            FEWEST_SLICES, (BLOCK_VALUES if fitted else FBP_BLOCK_VALUES) // math.prod(geometry.shape[1:])
-        )
-        size = math.ceil(len(wanted) / math.ceil(len(wanted) / most))
-        # No name here holds a block, so that each is freed before the next is read.
-        return (self._block(geometry, start, min(start + size, wanted.stop), water) for start in wanted[::size])
-
-    def _block(self, geometry: ConeBeam, start: int, stop: int, water: float | None) -> Part:
+        start, stop, water = wanted.start, wanted.stop, self._water
         halo = HALO if self.method.fits_measurements else 0
         rows, views, block = geometry.with_slices(start - halo, stop + halo).window(slice(None))
         below, above = block.missing_slices(self.radius_mm) if halo else (0, 0)

@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..console import progress_bar, say
+from ..console import import_quickly, progress_bar, say
 from . import scan_options as reading
-from .options import METHOD_HELP, Overlay, Overwrite, Series
+from .options import METHOD_HELP, Device, Overlay, Overwrite, Series
 
 
 def reconstruct(
     scan: reading.ScanPath,
-    output: Annotated[Path, Argument(help="A .nii or .nii.gz file; any other name is a new DICOM folder.")],
+    output: Annotated[Path, Argument(help="Ends in .nii, .nii.gz, .tif or .zarr; or else a new DICOM folder.")],
     method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
     weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
     overlay: Overlay = None,
@@ -45,12 +45,21 @@ def reconstruct(
     photons: Annotated[float | None, Option(help="Photons per ray; otherwise noise is estimated.")] = None,
     slab_size: Annotated[int | None, Option(help="Slices at a time. Fewer need less memory.")] = None,
     overwrite: Overwrite = False,
+    device: Device = None,
+    workers: Annotated[int | None, Option(help="Share the blocks among this many new processes.", min=1)] = None,
+    scheduler: Annotated[
+        str | None, Option(help="Share the blocks among this Dask scheduler's workers.", metavar="ADDRESS")
+    ] = None,
 ) -> None:
     """Reconstruct a scan. With --method ddoct, SCAN may also be a low-dose image series."""
     options = dict(locals())
+    import_quickly("sparsect_bundles.methods")
     from ..methods import prepare, reconstruct_to
 
     writing = {name: options.pop(name) for name in ("output", "uncertainty", "preview", "patient_from", "overwrite")}
+    writing |= {name: options.pop(name) for name in ("workers", "scheduler")}
+    if workers or scheduler is not None:  # this process then only plans and writes, and needs no GPU
+        writing["worker_device"], options["device"] = device or "auto", "cpu"
     job = prepare(**options)
     measured = job.scan
     for note in measured.notes:
