@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from sparsect import ConeBeam, FanBeam, Fbp, InputError, Reconstruction, Scan
 from sparsect.corrections.correction import AxisNotFoundError
+from sparsect.devices import Device
 from sparsect.files.atomic import free_name, staged
 from sparsect.stack import ALL, Slices, Views, spread_numbers
 
@@ -44,12 +45,12 @@ def _show(axes: Axes, title: str, values: Slices, like: Slices | None = None, **
     axes.set_title(title)
 
 
-def _slice_at(scan: Scan, number: int, centre_bin: float) -> Slices:
+def _slice_at(scan: Scan, number: int, centre_bin: float, device: Device) -> Slices:
     moved = replace(scan, geometry=replace(scan.geometry, centre_bin=centre_bin))
-    return Reconstruction(moved, Fbp("shepp-logan"), slices=slice(number, number + 1)).collect().values[0]
+    return Reconstruction(moved, Fbp("shepp-logan"), device, slices=slice(number, number + 1)).collect().values[0]
 
 
-def _figure(scan: Scan, plain: Scan, number: int, step: float) -> Figure:
+def _figure(scan: Scan, plain: Scan, number: int, step: float, device: Device) -> Figure:
     geometry, figure = scan.geometry, Figure((18, 8.6), dpi=110, layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False)[:, 0]
     projection, before, after = above.subplots(1, 3)
@@ -71,7 +72,7 @@ def _figure(scan: Scan, plain: Scan, number: int, step: float) -> Figure:
         axes.set(xlabel="Bin", ylabel="View")
     after.axvline(geometry.centre_bin, color="tab:orange", linewidth=0.8, linestyle=":")
     centres = (geometry.centre_bin + step * SHIFTS).clip(0, geometry.bins - 1)
-    images = [_slice_at(scan, number, centre) for centre in centres]
+    images = [_slice_at(scan, number, centre, device) for centre in centres]
     for axes, shift, centre, image in zip(below.subplots(1, len(SHIFTS)), SHIFTS, centres, images, strict=True):
         title = f"Axis at bin {centre:.2f}" if shift else f"Slice {number}, axis at bin {centre:.2f}"
         _show(axes, title, image, images[len(images) // 2])
@@ -98,5 +99,6 @@ def inspect_scan(scan: Path, picture: Path | None, slice: int | None, overwrite:
     with unlogged_warnings(), staged(target, overwrite, inputs=opened.placement.sources) as draft:
         unchanged = {"corrections": False, "beam_hardening": None, "centre_bin": opened.geometry.centre_bin}
         plain = prepare(scan, "fbp", **options | unchanged).scan
-        _figure(opened, plain, number, max(1, opened.geometry.bins / per_step)).savefig(draft, format="png")
+        step = max(1, opened.geometry.bins / per_step)
+        _figure(opened, plain, number, step, options.get("device")).savefig(draft, format="png")
     say(f"Saved {target}.")

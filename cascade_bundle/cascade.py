@@ -77,6 +77,11 @@ def _unposed(images: Tensor, pose: int) -> Tensor:
     return mirrored.mT if pose // 4 % 2 else mirrored
 
 
+def _stacked(items: Sequence[Tensor]) -> Tensor:
+    """A batch of one needs no copy."""
+    return torch.stack(list(items)) if len(items) > 1 else items[0][None]
+
+
 def _detail(image: Tensor) -> Tensor:
     padded = pad(image[None], (1, 1, 1, 1), "replicate")[0]
     return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
@@ -156,7 +161,8 @@ class Cascade(Network):
         corrected = estimate.image + change
         data = data.part(slice(estimate.first, estimate.first + len(corrected)))
         noise, neighbours = data.slice_noise / data.width, trusted_neighbours(*data.slice_views(corrected))
-        for index in range(wanted.start - estimate.first, wanted.stop - estimate.first):
+
+        def network_input(index: int) -> tuple[Tensor, Tensor]:
             below, above = neighbours[index] if self.use_neighbours else (index, index)
             image, unit = corrected[index], typical[index]
             # Differences are taken in float32 and scaled up, since bfloat16 resolves only about 8 HU.
@@ -173,15 +179,19 @@ class Cascade(Network):
                 unit.new_tensor(10 / data.sparsity).clamp(max=20),
             ]
             flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
-            condition = torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
-            with self.precision(image.device):
+            return inputs, torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
+
+        indices, size = range(wanted.start - estimate.first, wanted.stop - estimate.first), self.batch_size(corrected)
+        for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
+            inputs, conditions = zip(*map(network_input, batch), strict=True)
+            with self.precision(corrected.device):
                 # A new pose at each stage keeps the network's own errors from piling up.
-                output = _unposed(self(posed(inputs, stage)[None], condition[None])[0], stage)
-            improved = (
-                torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0]).clamp_(min=0).mul_(data.covered)
-            )
-            spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
-            yield Step(inputs, condition, image, unit, improved, spread)
+                outputs = _unposed(self(posed(_stacked(inputs), stage), _stacked(conditions)), stage)
+            for index, given, condition, output in zip(batch, inputs, conditions, outputs, strict=True):
+                image, unit = corrected[index], typical[index]
+                improved = torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0])
+                spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
+                yield Step(given, condition, image, unit, improved.clamp_(min=0).mul_(data.covered), spread)
 
     def stage_count(self, data: Measurements) -> int:
         """Denser scans settle sooner, and their corrections cost more."""

@@ -1,7 +1,6 @@
 """LS-AAE as a method: both stages, and FBP between them."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -152,21 +151,24 @@ class LSAAE(Network):
     def windows(self, centres: range, slices: int) -> list[list[int]]:
         return neighbours(centres, slices, self.radius, self.interval).tolist()
 
+    def _on_windows(self, block: nn.Module, images: Tensor, windows: Tensor) -> Tensor:
+        """Each row of `windows` numbers the images that `block` sees together."""
+        with self.precision(images.device):
+            return torch.cat([block(images[batch]) for batch in windows.split(self.batch_size(images))])
+
     def reconstruct(self, slab: Slab) -> Images:
         assert slab.mu_water
         images, stage = self.first_images(slab.sinogram, slab.geometry, slab.mu_water), self.image_stage
-
-        @cache  # neighbouring windows share two of their three triplets
-        def first_step(*triplet: int) -> Tensor:
-            return stage.first(images[None, list(triplet)])
-
-        def restore(window: list[int]) -> Tensor:
-            if isinstance(stage, TwoStep):
-                return stage.second(torch.cat([first_step(*window[start : start + 3]) for start in range(3)], 1))
-            return images[None, window] if stage is None else stage(images[None, window])
-
-        with self.precision(images.device):
-            restored = torch.cat([restore(window) for window in self.windows(slab.wanted, len(images))])
+        windows = neighbours(slab.wanted, len(images), self.radius, self.interval)
+        if isinstance(stage, TwoStep):
+            # Neighbouring windows share two of their three triplets.
+            triplets, windows = windows.unfold(1, 3, 1).flatten(0, 1).unique(dim=0, return_inverse=True)
+            images, windows, stage = (
+                self._on_windows(stage.first, images, triplets)[:, 0],
+                windows.view(-1, 3),
+                stage.second,
+            )
+        restored = images[windows] if stage is None else self._on_windows(stage, images, windows)
         return Images(restored[:, 0].clamp(min=0) * (slab.mu_water * IMAGE_WATERS))
 
 

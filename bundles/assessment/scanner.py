@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsect import Geometry, Method, Placement, Reconstruction, Scan, add_poisson_noise
+from sparsect.devices import Device
 from sparsect.quality.regions import Array
 from sparsect.volume import GAP_MM, MU_WATER
 
@@ -30,6 +31,7 @@ class Scanner:
     photons: float
     seed: int
     advance: Callable[[int], object] = int
+    device: Device = None
     warnings: dict[str, list[str]] = field(default_factory=dict, init=False)
 
     def scan(self, section: Section, dose: float, repeats: int) -> Scan:
@@ -45,7 +47,7 @@ class Scanner:
             apart = Placement.regular(len(scan.stack), 2 * GAP_MM)
             scan = replace(scan, placement=replace(apart, slice_mm=scan.placement.slice_mm))
         with unlogged_warnings():
-            job = Reconstruction(scan, method)
+            job = Reconstruction(scan, method, self.device)
             images = job.collect().values
         for warning in job.warnings:
             if (note := f"At {scan.photons:,.0f} photons: {warning}") not in self.warnings.setdefault(label, []):

@@ -10,6 +10,7 @@ import numpy as np
 
 import sparsect
 from sparsect import InputError, Method, Protocol, Reconstruction, Volume
+from sparsect.devices import Device, choose_device
 from sparsect.files.faults import PathName
 from sparsect.operators.filters import WINDOWS
 from sparsect.quality.regions import Array
@@ -48,7 +49,7 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _scanner(protocol: Protocol, seed: int) -> Scanner:
+def _scanner(protocol: Protocol, seed: int, device: Device) -> Scanner:
     if protocol.cone:
         raise InputError("The assessment is of single slices, and takes no cone beam. Choose a 2D protocol, as fan64.")
     if seed < 0:
@@ -56,7 +57,7 @@ def _scanner(protocol: Protocol, seed: int) -> Scanner:
     photons, least, most = protocol.photons or DEFAULT_PHOTONS, 1 / REFERENCE_DOSES[0], MAX_PHOTONS / FBP_AVERAGES
     if not least <= photons <= most:
         raise InputError(f"photons must be from {least:g} to {most:g}, since lower and higher doses are scanned too.")
-    return Scanner(photons, seed)
+    return Scanner(photons, seed, device=choose_device(device))
 
 
 def _run(methods: Mapping[str, Method], rods: Rods, phantom: Detection, anatomy: Detection | None) -> Assessment:
@@ -95,6 +96,7 @@ def assess(
     repeats: int = 40,
     lesion_mm: float | None = None,
     lesion_hu: float | None = None,
+    device: Device = None,
     progress: Progress = lambda total: nullcontext(int),
 ) -> Assessment:
     """Measure `methods`, given as names or by label. Options are named as in `sparsect assess`.
@@ -106,7 +108,7 @@ def assess(
     if repeats < 2:
         raise InputError(f"Noise is what differs between scans, so repeats must be at least 2, not {repeats}.")
     chosen = get_protocol(protocol).changed(views, None, photons)
-    scanner = _scanner(chosen, seed)
+    scanner = _scanner(chosen, seed, device)
     built = methods if isinstance(methods, Mapping) else {name: load_method(name) for name in methods}
     rods = Rods(chosen.geometry(SHAPE, SPACING_MM), scanner, repeats)
     tasks = [phantom_task(rods.geometry, PHANTOM_LESION.changed(lesion_mm, lesion_hu), repeats)]
@@ -116,7 +118,7 @@ def assess(
     with unlogged_warnings():  # a method that refuses the protocol should do so before the others have run
         for task in tasks:
             for method in built.values():
-                Reconstruction(scanner.scan(task.pairs[0].absent, 1, 1), method)
+                Reconstruction(scanner.scan(task.pairs[0].absent, 1, 1), method, scanner.device)
 
     total = sum(task.scans for task in tasks) * (len(REFERENCE_DOSES) * len(WINDOWS) + len(DOSES) * len(built))
     total += len(DOSES) * sum(map(rods.scans, built.values()))

@@ -5,6 +5,8 @@ from typer import Argument, Option
 
 from sparsect.errors import InputError
 
+from .options import Device
+
 
 def _value(text: str) -> Any:
     from fire.parser import DefaultParseValue  # the same reading as `python -m monai.bundle` gives it
@@ -27,12 +29,17 @@ def ablate(
         int | None, Option(help="Score only this many from the middle of each volume.", min=1)
     ] = None,
     set: Annotated[list[str] | None, Option(help="KEY=VALUE for every run's config, repeatable.")] = None,
+    device: Device = None,
 ) -> None:
     """Train and score a bundle's variants with equal budgets, and write their table."""
+    from sparsect.devices import choose_device
+
     from ..ablation import Ablation
 
     settings: dict[str, Any] = {"epochs": epochs, "steps_per_epoch": steps_per_epoch}
     settings = {name: value for name, value in settings.items() if value}
+    if device is not None:
+        settings["device"] = str(choose_device(device))
     for item in set or ():
         key, sign, text = item.partition("=")
         if not sign:

@@ -7,7 +7,7 @@ import sparsect
 from sparsect.errors import InputError
 
 from ..console import progress_bar, say
-from .options import Overlay, Overwrite, Series
+from .options import Device, Overlay, Overwrite, Series
 
 
 def assess(
@@ -27,6 +27,7 @@ def assess(
     repeats: Annotated[int, Option(help="Scans with lesions at each dose. More narrow the intervals.")] = 40,
     seed: Annotated[int, Option(help="Seed of the noise.")] = 0,
     overwrite: Overwrite = False,
+    device: Device = None,
 ) -> None:
     """Measure CT numbers, resolution, noise and low-contrast detectability on a simulated phantom."""
     from sparsect.files.atomic import check_target
@@ -59,6 +60,7 @@ def assess(
         repeats=repeats,
         lesion_mm=lesion_mm,
         lesion_hu=lesion_hu,
+        device=device,
         progress=lambda total: progress_bar("Assessing", total),
     )
     write_assessment(output, result, overwrite)

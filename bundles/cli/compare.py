@@ -7,7 +7,7 @@ from typer import Argument, Option
 from sparsect.errors import InputError
 
 from ..console import progress_bar, say
-from .options import PROTOCOL_HELP, Benchmark, Overlay, Overwrite
+from .options import PROTOCOL_HELP, Benchmark, Device, Overlay, Overwrite
 
 
 def _labelled(items: list[str] | None) -> dict[str, list[Path]]:
@@ -46,6 +46,7 @@ def compare(
         list[str] | None, Option(help="Once per input and in order: inputs with the same word are one patient.")
     ] = None,
     max_mb: Annotated[float, Option(help="The report's size, which limits its pictures; inf for all.", min=0)] = 20,
+    device: Device = None,
 ) -> None:
     """Score methods side by side, in one self-contained HTML report."""
     from sparsect.files.atomic import check_target
@@ -74,7 +75,7 @@ def compare(
     cases = []
     for name, path, number in zip(case_names, inputs, series or [""] * len(inputs), strict=True):
         say(f"{name} is {path}")
-        cases.append(open_case(name, path, number or None, protocol, benchmark, views, seed))
+        cases.append(open_case(name, path, number or None, protocol, benchmark, views, seed, device))
     scans = [case.scan for case in cases]
     for case, person in zip(cases, numbered(patient) if patient else patient_numbers(scans), strict=True):
         case.patient = person

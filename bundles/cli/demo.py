@@ -6,11 +6,14 @@ from typer import Option
 import sparsect
 
 from ..console import progress_bar, say
+from .options import Device
 
 SLICE = "J2K_pixelrep_mismatch.dcm"  # a real head CT that comes with pydicom
 
 
-def demo(output: Annotated[Path, Option(help="The folder for the picture.")] = Path("sparsect-demo")) -> None:
+def demo(
+    output: Annotated[Path, Option(help="The folder for the picture.")] = Path("sparsect-demo"), device: Device = None
+) -> None:
     """Simulate a 45-view scan of a real slice, reconstruct it, and save a picture."""
     import torch
     from pydicom.data import get_testdata_file
@@ -23,11 +26,12 @@ def demo(output: Annotated[Path, Option(help="The folder for the picture.")] = P
     from ..pictures import side_by_side
 
     volume = sparsect.read_volume(str(get_testdata_file(SLICE, download=False)))
-    scan, truth = sparsect.simulate(volume, "sparse45", benchmark=True), benchmark_truth(torch.tensor(volume.hu))
+    scan = sparsect.simulate(volume, "sparse45", benchmark=True, device=device)
+    truth = benchmark_truth(torch.tensor(volume.hu))
     panels, lines, methods = {"Scanner's image": truth[0]}, [], ("fbp", DEFAULT_METHOD)
     with progress_bar("Reconstructing", len(methods)) as advance:
         for method in methods:
-            image = torch.tensor(reconstruct(scan, method).hu)
+            image = torch.tensor(reconstruct(scan, method, device=device).hu)
             scores = {name: value.item() for name, value in score(image, truth).items()}
             lines.append(
                 f"{method:8} PSNR {scores['psnr']:.1f} dB   SSIM {scores['ssim']:.3f}   RMSE {scores['rmse']:.0f} HU"

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from . import scan_options as reading
-from .options import Overwrite
+from .options import Device, Overwrite
 
 
 def inspect(
@@ -28,6 +28,7 @@ def inspect(
     pixel_mm: reading.PixelMm = None,
     slice_mm: reading.SliceMm = None,
     overwrite: Overwrite = False,
+    device: Device = None,
 ) -> None:
     """Say what a scan holds and needs, and picture one slice at a few places of the axis."""
     options = dict(locals())

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from sparsect.errors import InputError
 
-from .options import METHOD_HELP, PROTOCOL_HELP
+from .options import METHOD_HELP, PROTOCOL_HELP, Device
 
 app = Typer(help="Run the MONAI Label server or the MONAI Deploy app.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -23,12 +23,13 @@ def label(
         str, Option(help="There is no login, so widen this only behind a proxy that has one.")
     ] = "127.0.0.1",
     port: int = 8000,
+    device: Device = None,
 ) -> None:
     """Serve all three bundles through MONAI Label's REST API."""
     _require("monailabel", "label STUDIES=...")
     from ..serving.label_server import serve
 
-    serve(studies, host, port)
+    serve(studies, host, port, device)
 
 
 @app.command()
@@ -38,10 +39,11 @@ def deploy(
     method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
     weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
     protocol: Annotated[str | None, Option(help=f"To simulate from images: {PROTOCOL_HELP}")] = None,
+    device: Device = None,
 ) -> None:
     """Run the MONAI Deploy app once."""
     _require("holoscan", "deploy INPUT=... OUTPUT=...")
     from ..methods import load_method
     from ..serving.deploy_app import deploy as run_app
 
-    run_app(source, output, load_method(method, weights), protocol)
+    run_app(source, output, load_method(method, weights), protocol, device)

@@ -6,12 +6,12 @@ from typer import Argument, Option
 
 import sparsect
 
-from ..console import progress_bar, say
-from .options import PROTOCOL_HELP, Benchmark, Overwrite, Series
+from ..console import import_quickly, progress_bar, say
+from .options import IMAGE_HELP, PROTOCOL_HELP, Benchmark, Device, Overwrite, Series
 
 
 def simulate(
-    image: Annotated[Path, Argument(help="A DICOM file or folder, or a NIfTI file.")],
+    image: Annotated[Path, Argument(help=IMAGE_HELP)],
     scan: Annotated[Path, Argument(help="The scan file to write, ending in .npz.")],
     protocol: Annotated[str, Option(help=PROTOCOL_HELP)] = "sparse45",
     views: Annotated[int | None, Option(help="Evenly spaced views, for a helix per turn.")] = None,
@@ -22,12 +22,14 @@ def simulate(
     series: Series = None,
     anonymous: Annotated[bool, Option("--anonymous", help="Leave out the patient ID and the study's UIDs.")] = False,
     overwrite: Overwrite = False,
+    device: Device = None,
 ) -> None:
     """Simulate a scan of a CT image."""
+    import_quickly("sparsect.simulation.protocols")
     from sparsect.simulation import get_protocol
 
     chosen = get_protocol(protocol).changed(views, arc, photons)
-    result = sparsect.simulate(sparsect.read_volume(image, series), chosen, seed, benchmark)
+    result = sparsect.simulate(sparsect.read_volume(image, series), chosen, seed, benchmark, device)
     rows, views, bins = result.stack.shape
     with progress_bar("Simulating", rows) as advance:
         sparsect.write_scan(scan, replace(result, study={}) if anonymous else result, overwrite, advance)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
+from sparsect.devices import Device
 from sparsect.files.faults import existing
+from sparsect.files.images import read_ct
 from sparsect.files.raw import is_scan
 from sparsect.reconstruction import Piece
 from sparsect.simulation import get_protocol
@@ -46,6 +48,7 @@ class Case:
     truth: Volume | None = None
     whole: Scan | None = None
     patient: int = 1
+    device: Device = None
     scores: Scores = field(default_factory=dict)
     warnings: dict[str, list[str]] = field(default_factory=dict)  # by label
     gallery: Gallery = field(init=False)
@@ -89,19 +92,26 @@ class Case:
 
 
 def open_case(
-    name: str, path: Path, series: str | None, protocol: str, benchmark: bool, views: int | None, seed: int
+    name: str,
+    path: Path,
+    series: str | None,
+    protocol: str,
+    benchmark: bool,
+    views: int | None,
+    seed: int,
+    device: Device = None,
 ) -> Case:
     if not is_scan(existing(path)):
         volume, chosen = sparsect.read_volume(path, series), get_protocol(protocol).changed(views)
-        scan = sparsect.simulate(volume, chosen, seed, benchmark)
+        scan = sparsect.simulate(volume, chosen, seed, benchmark, device)
         scored = range(scan.shape[0])[benchmark_slices(scan) if benchmark else slice(None)]
-        return Case(name, scan, scored, volume.part(scored.start, scored.stop))
+        return Case(name, scan, scored, volume.part(scored.start, scored.stop), device=device)
     whole = sparsect.read_scan(path)
     if views is None:
-        return Case(name, whole, range(whole.shape[0]))
+        return Case(name, whole, range(whole.shape[0]), device=device)
     # The two are read side by side, and a zip file can go back only by starting again.
     used = sparsect.read_scan(path) if path.suffix.lower() == ".npz" and not whole.is_cone_beam else whole
-    return Case(name, used.with_views(views), range(whole.shape[0]), whole=whole)
+    return Case(name, used.with_views(views), range(whole.shape[0]), whole=whole, device=device)
 
 
 def _small_part(slab: sparsect.Slab) -> sparsect.Slab:
@@ -174,14 +184,14 @@ def _record_all_views(case: Case, whole: Scan) -> None:
     """The nearest thing to a truth that a scan has. It is only shown, and no score rests on it."""
     layer = Layer("reference", f"FBP of all {whole.geometry.views} views")
     with unlogged_warnings(), case.gallery.recording(layer) as add:
-        for piece in prepare(whole, "fbp"):
+        for piece in prepare(whole, "fbp", device=case.device):
             for image in piece.values:
                 add(image)
 
 
 def open_result(case: Case, path: Path) -> Volume:
     """Another tool's reconstruction of `case`, which must be on the same grid."""
-    volume, expected = sparsect.read_volume(path), case.scan.shape
+    volume, expected = read_ct(path), case.scan.shape
     if volume.shape != expected or case.scan.unit != "HU":
         raise InputError(f"{path} has shape {volume.shape}, while {case.name} needs {expected} in {case.scan.unit}.")
     # A tool that records no positions leaves the axes as they are; one that does may have turned them.
@@ -199,7 +209,8 @@ def open_result(case: Case, path: Path) -> Volume:
 
 def job_for(case: Case, method: Method) -> Reconstruction:
     """A score belongs to the method that it is listed under, so no other may stand in."""
-    return prepare(case.scan, method, fall_back=False, slices=slice(case.scored.start, case.scored.stop))
+    scored = slice(case.scored.start, case.scored.stop)
+    return prepare(case.scan, method, device=case.device, fall_back=False, slices=scored)
 
 
 def run_case(

@@ -23,6 +23,7 @@ from monai.deploy.core import Application, Operator
 
 import sparsect
 from sparsect import InputError, Method, Scan
+from sparsect.devices import Device, choose_device
 from sparsect.files.atomic import free_name
 from sparsect.files.dicom_reader import check_whole, open_series
 from sparsect.files.dicom_series import Series, find_series
@@ -92,8 +93,8 @@ class Worker:
 class SeriesReconstructor(Operator):
     """Writes each scan's images to a folder of their own."""
 
-    def __init__(self, fragment: Any, method: Method, output: Path, worker: Worker) -> None:
-        self.method, self.output, self.worker = method, output, worker
+    def __init__(self, fragment: Any, method: Method, output: Path, worker: Worker, device: Device) -> None:
+        self.method, self.output, self.worker, self.device = method, output, worker, device
         super().__init__(fragment, name="reconstruct")
 
     def setup(self, spec: Any) -> None:
@@ -102,7 +103,7 @@ class SeriesReconstructor(Operator):
     def _write(self, open_scan: Callable[[], Scan], patient_from: str | None) -> None:
         folder = free_name(self.output / f"{MAKER}-{self.method.name}")
         with notes_about(folder.name):
-            job = prepare(open_scan(), self.method)
+            job = prepare(open_scan(), self.method, device=self.device)
             reconstruct_to(folder, job, patient_from=patient_from)
         say(f"Wrote {folder}: {job.volume().description}; residual {job.residual:.3%}.")
         for note in job.scan.notes:
@@ -122,19 +123,21 @@ class SeriesReconstructor(Operator):
 
 
 class SparsectApp(Application):
-    def __init__(self, jobs: list[Job], method: Method, output: Path, worker: Worker) -> None:
-        self.jobs, self.method, self.output, self.worker = jobs, method, output, worker
+    def __init__(self, jobs: list[Job], method: Method, output: Path, worker: Worker, device: Device) -> None:
+        self.jobs, self.method, self.output, self.worker, self.device = jobs, method, output, worker, device
         super().__init__([])
 
     def compose(self) -> None:
-        self.add_flow(ScanSource(self, self.jobs), SeriesReconstructor(self, self.method, self.output, self.worker))
+        reconstructor = SeriesReconstructor(self, self.method, self.output, self.worker, self.device)
+        self.add_flow(ScanSource(self, self.jobs), reconstructor)
 
 
-def deploy(source: Path, output: Path, method: Method, protocol: str | None = None) -> None:
+def deploy(source: Path, output: Path, method: Method, protocol: str | None = None, device: Device = None) -> None:
+    device = choose_device(device)
     if not (jobs := find_jobs(source, method, protocol)):
         raise InputError(f"{source} holds no scan file and no CT series other than sparsect's own.")
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, *STOP_SIGNALS)}
-    app = SparsectApp(jobs, method, output, worker := Worker())
+    app = SparsectApp(jobs, method, output, worker := Worker(), device)
     running = app.run_async()
     running.add_done_callback(lambda _: worker.started.set())
     try:
@@ -158,4 +161,5 @@ if __name__ == "__main__":
     unwind_on_signals()
     with one_line_errors():
         chosen = load_method(os.environ.get("SPARSECT_METHOD"), os.environ.get("SPARSECT_WEIGHTS"))
-        deploy(Path(context.input_path), Path(context.output_path), chosen, os.environ.get("SPARSECT_PROTOCOL"))
+        protocol, device = os.environ.get("SPARSECT_PROTOCOL"), os.environ.get("SPARSECT_DEVICE")
+        deploy(Path(context.input_path), Path(context.output_path), chosen, protocol, device)

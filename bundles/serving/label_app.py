@@ -19,6 +19,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.utils.app import apps
 
 import sparsect
+from sparsect.devices import Device
 from sparsect.errors import InputError, unknown_name
 from sparsect.files.raw import is_scan
 
@@ -34,8 +35,8 @@ cached_method = cache(load_method)
 class ReconstructionTask(InferTask):
     """It writes its own float32 file, since MONAI Label's writer would cast HU to the viewer's `result_dtype`."""
 
-    def __init__(self, method: str, simulates: bool) -> None:
-        self.method, self.simulates = method, simulates
+    def __init__(self, method: str, simulates: bool, device: Device) -> None:
+        self.method, self.simulates, self.device = method, simulates, device
         source = "a scan that it simulates from a CT image" if simulates else "an uploaded scan file"
         options = {"protocol": DEFAULT_PROTOCOLS[method], "seed": 0} if simulates else {}
         super().__init__(InferType.OTHERS, None, 3, f"Reconstructs {source} with {method}. Research use only.", options)
@@ -65,7 +66,7 @@ class ReconstructionTask(InferTask):
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         started, parameters = time.perf_counter(), self._parameters(request["params"])
-        job = prepare(self._scan(request["image"], parameters), cached_method(self.method))
+        job = prepare(self._scan(request["image"], parameters), cached_method(self.method), device=self.device)
         output = Path(tempfile.gettempdir(), uuid4().hex + parameters["result_extension"])
         reconstruct_to(output, job)
         facts = {"description": job.volume().description, "unit": job.scan.unit, "residual": job.residual}
@@ -77,7 +78,8 @@ class ReconstructionTask(InferTask):
 
 
 class SparsectApp(MONAILabelApp):
-    def __init__(self, scratch: str, studies: Path) -> None:
+    def __init__(self, scratch: str, studies: Path, device: Device = None) -> None:
+        self.device = device
         settings.MONAI_LABEL_APP_DIR, settings.MONAI_LABEL_STUDIES = scratch, str(studies.resolve())
         settings.MONAI_LABEL_SESSIONS = False
         super().__init__(scratch, settings.MONAI_LABEL_STUDIES, {}, "sparsect", version=sparsect.__version__)
@@ -90,7 +92,7 @@ class SparsectApp(MONAILabelApp):
     def init_infers(self) -> dict[str, InferTask]:
         kinds = {"reconstruct_scan": False, "simulate_from_image": True}
         return {
-            f"{method}_{kind}": ReconstructionTask(method, simulates)
+            f"{method}_{kind}": ReconstructionTask(method, simulates, self.device)
             for method in BUNDLES
             for kind, simulates in kinds.items()
         }

@@ -22,6 +22,7 @@ from monailabel.endpoints.infer import send_response
 from monailabel.interfaces.utils.app import app_instance
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from sparsect.devices import Device, choose_device
 from sparsect.errors import InputError, unknown_name
 
 from ..console import OUT_OF_MEMORY, explain
@@ -128,11 +129,11 @@ def _invalid(request: Request, fault: Any) -> Response:
     return _refusal(400, " ".join(f"{error['loc'][-1]}: {error['msg']}." for error in fault.errors()))
 
 
-def serve(studies: Path, host: str, port: int) -> None:
+def serve(studies: Path, host: str, port: int, device: Device = None) -> None:
     """Label's other endpoints are left out: those that write or delete, and a proxy."""
     with tempfile.TemporaryDirectory(prefix="sparsect-label-") as scratch:
         tempfile.tempdir = os.environ["TMPDIR"] = scratch
-        SparsectApp(scratch, studies)
+        SparsectApp(scratch, studies, choose_device(device))
         server = FastAPI(title="sparsect", dependencies=[Depends(_check_names), Depends(_refresh_datastore)])
         for routes in info.router, router:
             server.include_router(routes)

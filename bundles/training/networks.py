@@ -7,6 +7,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from sparsect import InputError, Network
+from sparsect.devices import choose_device
 from sparsect.files.checkpoint import Checkpoint, read_checkpoint
 from sparsect.files.faults import PathName, existing, reading
 from sparsect.methods.network import FROM_CONFIG, StockNetwork
@@ -42,7 +43,7 @@ def initial_network(network: Network, weights: str | None, device: Any) -> Netwo
                 checkpoint = checkpoint._replace(weights=kept | getattr(network, stage).state_dict(prefix=f"{stage}."))
                 say(f"{stage} starts untrained, since {weights} holds another network for it.")
         network.load_weights(checkpoint, weights)
-    return network.to(device).channels_last()
+    return network.to(choose_device(device)).channels_last()
 
 
 def _edits(method: str) -> dict[str, Any]:
@@ -74,7 +75,7 @@ def trained_network(
         if name in edits or json.dumps(value) != json.dumps(blueprint.settings[name])
     ]
     say(f"Weights: {path}{', with ' * bool(unusual)}{', '.join(unusual)}")
-    return network.to(device)
+    return network.to(choose_device(device))
 
 
 def stock_networks(weights: PathName, overlay: PathName) -> dict[str, Any]:

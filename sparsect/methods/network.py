@@ -1,6 +1,7 @@
 """What all learned methods share: their settings, their weights, and fast inference."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -22,6 +23,7 @@ from .method import Method
 
 FROM_CONFIG = "(built by the config)"  # a checkpoint's word for a setting that is a module, since it cannot name code
 STOCK_MULTIPLE = 32  # a stock network may halve its input five times
+GPU_BATCH_PIXELS = 2**22  # 16 slices of 512²
 TOLERANCE = 0.25  # by which a scan's proportions may differ from those that fixed networks were trained on
 
 
@@ -115,10 +117,15 @@ class Network(nn.Module, Method):
         """bfloat16 for the convolutions, where the hardware has it."""
         return torch.autocast(device.type, torch.bfloat16, enabled=self.reduced_precision and has_bfloat16(device))
 
+    def batch_size(self, images: Tensor) -> int:
+        """How many of these to take at once. One stays in a CPU's cache, but would leave a GPU mostly idle."""
+        return 1 if images.device.type == "cpu" else max(1, GPU_BATCH_PIXELS // math.prod(images.shape[-2:]))
+
     def slice_by_slice(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
-        """Apply `function` to batches of one, which stay in cache and cannot depend on the slab's size."""
+        """Apply `function`, which treats each slice on its own, to batches of `batch_size`."""
+        parts = (batch.split(self.batch_size(batches[0])) for batch in batches)
         with self.precision(batches[0].device):
-            return torch.cat([function(*items) for items in zip(*(batch.split(1) for batch in batches), strict=True)])
+            return torch.cat([function(*items) for items in zip(*parts, strict=True)])
 
     def require_protocol(self, scan: Scan, protocols: Sequence[Any]) -> None:
         """Refuse all but the scans with the beam and the angles of one of `protocols`, as fixed networks must."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..checks import positive
+from ..devices import Device, choose_device
 from ..errors import InputError, unknown_name
 from ..geometry import MAX_SIDE, ConeBeam, FanBeam, Geometry, ParallelBeam
 from ..geometry.cone import FEWEST_VIEWS_PER_TURN
@@ -177,17 +178,21 @@ def _fills_corners(volume: Volume) -> bool:
 
 
 def simulate(
-    volume: Volume, protocol: str | Protocol | dict[str, Any] = "sparse45", seed: int = 0, benchmark: bool = False
+    volume: Volume,
+    protocol: str | Protocol | dict[str, Any] = "sparse45",
+    seed: int = 0,
+    benchmark: bool = False,
+    device: Device = "cpu",
 ) -> Scan:
-    """The scan of `volume` under `protocol`. It is computed when it is read."""
-    chosen = get_protocol(protocol)
+    """The scan of `volume` under `protocol`. It is projected on `device` when it is read."""
+    chosen, device = get_protocol(protocol), choose_device(device)
     if volume.unit != "HU":
         raise InputError(f"Simulation needs an image in HU, not in {volume.unit}.")
     if seed < 0:
         raise InputError(f"The seed must not be negative, and is {seed}.")
 
     def attenuation(start: int, stop: int) -> Tensor:
-        hu = torch.tensor(volume.stack[start:stop], dtype=torch.float32)
+        hu = torch.tensor(volume.stack[start:stop], dtype=torch.float32, device=device)
         return to_attenuation(benchmark_truth(hu, volume.spacing_mm) if benchmark else hu)
 
     def detect(views: Slices, number: int) -> Slices:
@@ -195,7 +200,7 @@ def simulate(
         return add_poisson_noise(views, chosen.photons, (seed, number)) if chosen.photons else views
 
     def read(start: int, stop: int) -> Slices:
-        sinogram = measure(attenuation(start, stop), geometry).numpy()
+        sinogram = measure(attenuation(start, stop), geometry).cpu().numpy()
         for number, views in enumerate(sinogram, start):
             views[:] = detect(views, number)
         return sinogram

@@ -55,7 +55,7 @@ class RaySums:
         for low in range(0, part.views, step):
             chosen = slice(low, low + step)
             first, last = numbers[chosen][[0, -1]].tolist()
-            for row, rays in enumerate(self.forward(block, part.take(chosen)).numpy(), rows.start):
+            for row, rays in enumerate(self.forward(block, part.take(chosen)).cpu().numpy(), rows.start):
                 sums = self.read(row, row + 1, slice(first, last + 1))[0]
                 sums[numbers[chosen] - first] += rays
                 self.write(row, sums, first)
