@@ -50,5 +50,5 @@ def find_air(sinograms: list[Slices], by_row: bool) -> Air | None:
     steadier = len(drift) > 2 and any(
         _spread(np.diff(total - drift, n)) < _spread(np.diff(total, n)) / 2 for n in (0, 2)
     )
-    offset *= by_row or abs(offset) > LEAST_OFFSET
+    offset *= by_row or steadier or abs(offset) > LEAST_OFFSET
     return Air(offset, drift * steadier, by_row) if offset or steadier or by_row else None

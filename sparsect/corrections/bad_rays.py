@@ -1,21 +1,27 @@
 """Rays that measured nothing of the object: zingers, dead bins, and blank or blocked frames."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects, label, median_filter
+from scipy.ndimage import find_objects, label, median_filter, minimum_filter1d
 
 from ..geometry import ConeBeam, Geometry
 from ..stack import Slices
 from .ray_kernels import SUPPORT, WIDEST_ZINGER, fill_gaps, find_spikes
 
 Mask = NDArray[np.bool_]
+Spikes = NDArray[np.float64]  # as `find_spikes` lists them
 
 FEWEST_VIEWS, FEWEST_BINS = 6, 16  # to tell a fault from the object
 # Heights, as shares of the object's largest line integral. Thin plates, seen edge on, make dark spikes of their own.
-BRIGHT_SPIKE, DARK_SPIKE, IMPOSSIBLE_SPIKE = 0.03, 0.15, 0.4
-OPAQUE = 2.5  # a line integral that no object a bin or two wide has
+BRIGHT_SPIKE, DARK_SPIKE = 0.03, 0.15
+OPAQUE = 3.5  # a line integral that no object a bin or two wide has
+AS_BRIGHT_AS_AIR = 0.05  # of its depth. No round hole lets a ray through so freely.
+LINGERING = 0.7  # of the views
+NEAR_AXIS = 2.5  # bins
+SUM_DEVIATIONS = 3
 STUCK_SHARE, STUCK_CONTRAST = 0.04, 6  # of the views in which a bin spikes, and over the count of the bins beside it
 FRAME_SHARE, FRAME_DEVIATIONS = 0.15, 12  # of the usual sum of a view, and in its median deviations
 MOST_SPIKES = 1 / 32  # of the rays
@@ -24,7 +30,9 @@ MOST_SPIKES = 1 / 32  # of the rays
 def largest_line_integral(views: Slices) -> float:
     """Of the object in (views, bins), whatever a few bad rays, bins or frames hold."""
     some = np.abs(views[:: math.ceil(len(views) / 32)])
-    return float(np.median(np.percentile(some, 95, axis=1)))
+    # A few dense details in air are the object too, unless they are as narrow as a zinger.
+    wide = minimum_filter1d(some, WIDEST_ZINGER + 1).max(1)
+    return float(max(np.median(np.percentile(some, 95, axis=1)), min(np.median(wide), OPAQUE)))
 
 
 def step_in_bins(geometry: Geometry) -> float:
@@ -47,7 +55,13 @@ def find_bad_frames(views: Slices) -> Mask:
     return bad
 
 
+def _impossible(value: Any, height: Any, largest: float) -> Any:
+    return (height > max(OPAQUE, largest / 2)) | ((height < -largest / 2) & (value < -AS_BRIGHT_AS_AIR * height))
+
+
 def _has_mirror_image(view: Slices, first: int, end: int, height: float, centre_bin: float) -> bool:
+    if end - first > WIDEST_ZINGER:  # the object's own curve would pass for so wide a spike, but not for its wall
+        end, height = first + 1, height / 2
     step = end - first + 1
     places = np.arange(2 * centre_bin - end, 2 * centre_bin - first + 1.5).round()
     places = places[(places >= 0) & (places < len(view))]
@@ -55,23 +69,53 @@ def _has_mirror_image(view: Slices, first: int, end: int, height: float, centre_
     return bool(((there - (before + after) / 2) / height > SUPPORT).any())
 
 
-def _stuck_bins(views: Slices, spikes: NDArray[np.float64], centre_bin: float, largest: float) -> Mask:
+def _stuck_bins(views: Slices, spikes: Spikes, centre_bin: float, largest: float) -> Mask:
     """The bins that spike again and again. A real detail wanders, or has its mirror image across the axis."""
     numbers, first, end = spikes[:, :3].astype(int).T
     starts, stuck = np.bincount(first, minlength=views.shape[1]), np.zeros(views.shape[1], bool)
     beside = np.maximum(np.r_[0, starts[:-1]], np.r_[starts[1:], 0])
-    for start in np.flatnonzero(
-        (starts >= max(4, STUCK_SHARE * len(views))) & (starts > STUCK_CONTRAST * beside)
-    ).tolist():
+    often = (starts >= max(4, STUCK_SHARE * len(views))) & (starts > STUCK_CONTRAST * beside)
+    sums = views.sum(1, dtype=np.float64) if often.any() else np.empty(0)
+    for start in np.flatnonzero(often).tolist():
         own = np.flatnonzero(first == start)
         typical = own[np.argsort(spikes[own, 3])[len(own) // 2]]
         stop, height = end[typical], spikes[typical, 3]
-        impossible = height > max(OPAQUE, largest / 2) or height < -IMPOSSIBLE_SPIKE * largest
-        mirrored = _has_mirror_image(
-            views[numbers[own[:: 1 + len(own) // 32]]].mean(0), start, stop, height, centre_bin
+        view = views[numbers[own[:: 1 + len(own) // 32]]].mean(0)
+        impossible = _impossible(view[start:stop].min(), height, largest)
+        # A detail that only lingers here adds as much to the other views.
+        lingers = len(own) < LINGERING * len(views) and np.ptp(np.percentile(sums, (2, 98))) < abs(height) / 2
+        on_axis = abs((start + stop - 1) / 2 - centre_bin) <= NEAR_AXIS
+        at_end = start <= 1 or stop >= len(view) - 1  # where only one side tells a spike from an edge
+        doubtful = on_axis or at_end or _has_mirror_image(view, start, stop, height, centre_bin)
+        stuck[start:stop] |= not lingers and (
+            not doubtful or (impossible and (at_end or stop - start <= WIDEST_ZINGER))
         )
-        stuck[start:stop] |= not mirrored or (impossible and stop - start <= WIDEST_ZINGER)
     return stuck
+
+
+def _zingers(views: Slices, spikes: Spikes, darkest: float, largest: float) -> Mask:
+    """The narrow spikes that show in one view alone."""
+    _, first, end, height, shown = spikes.T
+    # Whatever the other views show, nothing lets more through than air.
+    below_air = views[tuple(spikes[:, :2].astype(int).T)] < np.minimum(height / 2, 0)
+    lone, bad = (end - first <= WIDEST_ZINGER) & ((shown == 0) | below_air), np.zeros(views.shape, bool)
+    chosen = spikes[lone & ((height < 0) | (height > darkest))]
+    if not len(chosen):
+        return bad
+    numbers, first, end = chosen[:, :3].astype(int).T
+    flanks = (views[numbers, place.clip(0, views.shape[1] - 1)] for place in (first - 1, end))
+    inside = (views[numbers, np.minimum(first + step, end - 1)] * (first + step < end) for step in range(WIDEST_ZINGER))
+    excess = np.bincount(numbers, sum(inside) - sum(flanks) / 2 * (end - first), len(views))
+    # A plate or a crack, seen edge on, is a spike too. But it belongs to the view's sum, which a zinger upsets.
+    without = views.sum(1, dtype=np.float64) - excess
+    off = without - median_filter(without, 7, mode="mirror")
+    real = (np.abs(off + excess) < np.abs(off) / 2) & (
+        np.abs(off) > SUM_DEVIATIONS * np.median(np.abs(np.diff(without)))
+    )
+    real = real[numbers] & (views[numbers, first] > -BRIGHT_SPIKE * largest) & (chosen[:, 3] < max(OPAQUE, largest))
+    for number, start, stop in chosen[~real, :3].astype(int):
+        bad[number, start:stop] = True
+    return bad
 
 
 def find_bad_rays(views: Slices, geometry: Geometry, largest: float | None = None) -> Mask:
@@ -79,23 +123,18 @@ def find_bad_rays(views: Slices, geometry: Geometry, largest: float | None = Non
 
     `largest` is the largest line integral of the whole scan, by default that of these views.
     """
-    bad = np.zeros(views.shape, bool)
     largest = largest_line_integral(views) if largest is None else largest
     if len(views) < FEWEST_VIEWS or views.shape[1] < FEWEST_BINS or not largest:
-        return bad
+        return np.zeros(views.shape, bool)
     spikes = np.empty((math.ceil(MOST_SPIKES * views.size) + len(views), 5))
     reach = math.ceil(step_in_bins(geometry)) + 1
     spikes = spikes[: find_spikes(np.ascontiguousarray(views), BRIGHT_SPIKE * largest, reach, spikes)]
     # An object that just fills the field falls off as suddenly at the detector's ends.
     numbers, first, end = spikes[:, :3].astype(int).T
     falls = ((first == 0) | (end == views.shape[1])) & (spikes[:, 3] < 0) & (views[numbers, first] > spikes[:, 3] / 2)
-    _, first, end, height, shown = (spikes := spikes[~falls]).T
     # A bead crosses the rows of a cone beam, so it may show in this one for a single view.
-    darkest = max(DARK_SPIKE * largest, OPAQUE * isinstance(geometry, ConeBeam))
-    zingers = (end - first <= WIDEST_ZINGER) & ((height < 0) | (height > darkest)) & (shown == 0)
-    for number, start, stop in spikes[zingers, :3].astype(int):
-        bad[number, start:stop] = True
-    bad[:, _stuck_bins(views, spikes, geometry.centre_bin, largest)] = True
+    bad = _zingers(views, spikes[~falls], max(DARK_SPIKE * largest, OPAQUE * isinstance(geometry, ConeBeam)), largest)
+    bad[:, _stuck_bins(views, spikes[~falls], geometry.centre_bin, largest)] = True
     return bad
 
 

@@ -9,17 +9,16 @@ import numpy as np
 from ..errors import InputError
 from ..geometry import ConeBeam, Geometry
 from ..scan import Scan
-from ..stack import LazyStack, Slices, Stack, read_part
-from .air import Air, find_air
+from ..stack import LazyStack, Stack, read_part
+from .air import Air
 from .detector_rows import DetectorRows
-from .rotation_axis import Axis, find_axis, find_direction, middle_row
+from .rotation_axis import Axis, find_direction
 from .survey import Survey
-from .tilt import STEEPEST_DEG, tilt_deg, upright
+from .tilt import middle_row, tilt_deg, upright
 from .truncation import is_truncated
 
 NOTHING_FOUND = "Found no bad rays, rings or tilt to correct."
 SAME_PLACE_BINS = 0.2
-STEADIER = 0.7  # the ratio by which shifting the rows must beat turning the pictures
 FAINTEST_RINGS = 5e-5  # that are worth a line
 
 
@@ -62,26 +61,14 @@ def _detector_notes(rows: DetectorRows, survey: Survey) -> list[str]:
             if number
         ]
         including = f", including {' and '.join(kinds)}" * bool(kinds)
-        notes.append(f"Left out {count} bad rays {among} ({count / len(found) / views / bins:.3%}){including}.")
+        notes.append(
+            f"Left out {count} bad ray{'s' * (count > 1)} {among} ({count / len(found) / views / bins:.3%}){including}."
+        )
     if survey.unlit:
         notes.append(f"Unlit detector rows, such as row {survey.unlit[0]}, were filled in from the nearest lit ones.")
     if found and (size := np.sqrt(np.mean([np.square(one.rings).mean() for one in found]))) > FAINTEST_RINGS:
         notes.append(f"Removed rings: {among}, the bins' gains were off by {size:.2%} RMS.")
     return notes
-
-
-def _turns(stack: Stack, geometry: Geometry, bins_per_row: float, rows: list[int]) -> bool:
-    """Whether a tilted axis also carries the object across the rows, as it does if they lie a bin apart."""
-    if abs(tilt_deg(geometry, bins_per_row)) > STEEPEST_DEG:
-        return False
-    if not geometry.conserves_mass:
-        return isinstance(geometry, ConeBeam)
-    # The right slices keep their mass from view to view.
-    turned, shifted = (
-        sum(float(read_part(option, row, row + 1)[0].sum(1).std()) for row in rows[1 : -1 : 1 + len(rows) // 4])
-        for option in (upright(stack, geometry, bins_per_row, turn) for turn in (True, False))
-    )
-    return not shifted < STEADIER * turned
 
 
 def _product(one: Stack | None, other: LazyStack) -> LazyStack:
@@ -90,16 +77,16 @@ def _product(one: Stack | None, other: LazyStack) -> LazyStack:
     return LazyStack.by_views(other.shape, lambda *part: read_part(one, *part) * read_part(other, *part))
 
 
-def _locate(sinograms: dict[int, Slices], geometry: Geometry, rows: int, hint: float | None) -> tuple[Axis, str]:
-    axis = find_axis(sinograms, geometry, rows)
-    hint = geometry.centre_bin if hint is None and not sinograms else hint  # without an object, any place will do
+def _locate(survey: Survey, geometry: Geometry, hint: float | None) -> tuple[Axis, str]:
+    axis = survey.axis(geometry)
+    hint = geometry.centre_bin if hint is None and not survey.solid else hint  # without an object, any place will do
     if axis and (hint is None or abs(axis.centre_bin - hint) > SAME_PLACE_BINS):
         return axis, f"Estimated the rotation axis at bin {axis.centre_bin:.2f}; --centre-bin overrides it."
     if hint is None:
         subject = "a helix" if isinstance(geometry, ConeBeam) and geometry.helix else "this scan"
         raise AxisNotFoundError(f"The rotation axis cannot be found from {subject}; give it with --centre-bin.")
     finding = "The data agree with a rotation axis" if axis else "The data do not show the rotation axis, so it stays"
-    return Axis(hint, axis.bins_per_row if axis else 0.0), f"{finding} at bin {hint:.2f}."
+    return (axis or Axis(hint))._replace(centre_bin=hint), f"{finding} at bin {hint:.2f}."
 
 
 def correct(
@@ -121,33 +108,28 @@ def correct(
     if not survey.lit:
         raise InputError("The sinogram holds nothing but NaN, infinity or unlit rays.")
     frames = survey.shared_frames() if bad_rays and isinstance(geometry, ConeBeam) else None
-    level = find_air([views[survey.order] for views in survey.lit.values()], unknown.row_air) if unknown.air else None
-    if level:
-        survey.solid = {
-            row: views - level.level(views)[np.argsort(survey.order)] for row, views in survey.solid.items()
-        }
+    if unknown.air:
+        survey.find_air(unknown.row_air)
     tilt &= len(survey.solid) >= 3
     direction &= not geometry.conserves_mass
-    if centre or tilt or direction:
-        survey.mend()
-    if direction and (turned := find_direction(survey.solid, geometry, not unknown.direction)) is not geometry:
+    if direction and (turned := find_direction(survey.mended, geometry, not unknown.direction)) is not geometry:
         geometry = turned
         notes.append("Reversed the angles, since the object turns the other way.")
     if centre:
-        axis, note = _locate(survey.solid, geometry, count, unknown.centre_hint)
+        axis, note = _locate(survey, geometry, unknown.centre_hint)
         geometry = replace(geometry, centre_bin=axis.centre_bin)
         notes.append(note)
     else:
-        axis = (tilt and find_axis(survey.solid, geometry, count)) or Axis(geometry.centre_bin, 0.0)
+        axis = (tilt and survey.axis(geometry)) or Axis(geometry.centre_bin)
     slope = axis.bins_per_row * tilt
     # Reversed angles keep the views' order, so the same frames and drift apply.
     unturned = replace(geometry, angles_deg=scan.geometry.angles_deg)
-    rows = DetectorRows(scan.stack, unturned, survey.largest, bad_rays, rings, level, frames, slope)
-    notes += _air_notes(level) + _detector_notes(rows, survey)
+    rows = DetectorRows(scan.stack, unturned, survey.largest, bad_rays, rings, survey.air, frames, slope)
+    notes += _air_notes(survey.air) + _detector_notes(rows, survey)
     stack, measured = rows.stacks()
     exposure = _product(scan.exposure, measured)
     if slope:
-        turn = _turns(stack, geometry, slope, list(survey.solid))
+        turn = axis.turned
         stack, exposure = upright(stack, geometry, slope, turn), upright(exposure, geometry, slope, turn, smooth=False)
         lean = f"{tilt_deg(geometry, slope):.2f}°" if turn else f"{slope:.3f} bins a row"
         notes.append(f"Set the axis upright about row {middle_row(geometry, count):g}; it was tilted by {lean}.")
@@ -160,7 +142,8 @@ def correct(
         exposure=exposure,
         notes=(*scan.notes, *notes),
         needs_correction=False,
-        needs_extension=scan.needs_extension or (truncation and is_truncated(survey.solid.values(), geometry)),
+        needs_extension=scan.needs_extension
+        or (truncation and is_truncated(map(survey.levelled, survey.solid.values()), geometry)),
     )
 
 

@@ -12,7 +12,7 @@ from ..stack import ALL, LazyStack, Slices, Stack, Views, empty_part, read_part
 from .air import Air
 from .bad_rays import Mask, find_bad_frames, find_bad_rays, interpolate_rays
 from .rings import ring_offsets
-from .rotation_axis import middle_row
+from .tilt import middle_row
 
 KEPT_ROWS = 256  # whose findings are remembered in 2D. A cone's blocks come back to any row.
 UNLIT_SHARE = 0.95  # of a row's rays

@@ -1,5 +1,6 @@
 """The loops over every ray of one sinogram (views, bins). Its views are in order of angle."""
 
+import math
 from typing import Any
 
 from ..operators.kernels.compilation import helper, kernel
@@ -10,6 +11,7 @@ WALL = 4.0  # a spike's height over the largest bend beside it
 NOISY_BEND = 0.2  # of a spike's height. If most bends around are larger, it is within 8 standard deviations.
 NOISE_VIEWS, NOISE_BINS = 2, 6  # to each side
 PATTERN_BINS, PATTERN_BENDS = 12, 4  # more large bends than one other spike makes are a pattern, such as line pairs
+STRETCH, CANDIDATE = 32, 2.2  # bins that are passed over at once, unless a jump is this many times their mean bend
 SUPPORT = 0.25  # of a spike's height, which a real detail keeps in the views before and after
 
 
@@ -31,7 +33,8 @@ def _height(view: Any, first: int, end: int) -> float:
     slope = (_at(view, end) - _at(view, first - 1)) / (end - first + 1)
     wall = 0.0
     for place in (first - 2, first - 1, end + 1, end + 2):
-        wall = max(wall, abs(_at(view, place) - _at(view, place - 1) - slope))
+        if 0 < place < len(view):
+            wall = max(wall, abs(view[place] - view[place - 1] - slope))
     opening, closing = _at(view, first) - _at(view, first - 1) - slope, _at(view, end - 1) - _at(view, end) + slope
     sign = 1.0 if opening > 0 else -1.0
     lowest = highest = sign * opening
@@ -66,6 +69,33 @@ def _shows(view: Any, first: int, end: int, reach: int, height: float) -> bool:
     return found
 
 
+@helper
+def _least_jump(view: Any, start: int, least: float) -> float:
+    """That begins a spike in the stretch from `start`, or infinity if the stretch has none so large."""
+    stretch = view[max(start - 1, 0) : start + STRETCH + 1]
+    bends, largest = 0.0, abs(stretch[1] - stretch[0])
+    for place in range(len(stretch) - 2):
+        jump = stretch[place + 2] - stretch[place + 1]
+        bends += abs(jump - stretch[place + 1] + stretch[place])
+        largest = max(largest, abs(jump))
+    needed = max(least / 2, CANDIDATE * bends / STRETCH)
+    return needed if largest > needed else math.inf
+
+
+@helper
+def _spike_from(views: Any, number: int, first: int, least: float) -> tuple[int, float]:
+    """The end and the height of the spike that begins at `first`. The height is zero if there is none."""
+    view = views[number]
+    jump = _at(view, first) - _at(view, first - 1)
+    for end in range(max(first, 0) + 1, min(first + WIDEST_RUN, len(view) + 1) + 1):
+        height = _height(view, first, end) if (_at(view, end - 1) - _at(view, end)) / jump > SUPPORT else 0.0
+        if abs(height) > least and _stands_alone(views, number, first, end, height):
+            return end, height
+        if not (_at(view, end) - _at(view, first - 1)) / jump > SUPPORT:
+            break
+    return first, 0.0
+
+
 @kernel
 def find_spikes(views: Any, least: float, reach: int, spikes: Any) -> int:
     """Fill `spikes` with (view, first bin, end, height, whether both neighbouring views show it), and count them.
@@ -75,24 +105,21 @@ def find_spikes(views: Any, least: float, reach: int, spikes: Any) -> int:
     count, bins = 0, views.shape[1]
     for number in range(len(views)):
         view, done = views[number], -2
-        for first in range(-1, bins):
-            jump = view[first] - view[first - 1] if first > 0 else _at(view, first) - _at(view, first - 1)
-            if abs(jump) < least / 2 or first <= done or count == len(spikes):
-                continue
-            for end in range(max(first, 0) + 1, min(first + WIDEST_RUN, bins + 1) + 1):
-                back = (_at(view, end - 1) - _at(view, end)) / jump
-                height = _height(view, first, end) if back > SUPPORT else 0.0
-                if abs(height) > least and _stands_alone(views, number, first, end, height):
-                    before = number - 1 if number else 2
-                    after = number + 1 if number + 1 < len(views) else number - 2
+        before, after = number - 1 if number else 2, number + 1 if number + 1 < len(views) else number - 2
+        for start in range(0, bins, STRETCH):
+            needed = _least_jump(view, start, least)
+            for first in range(start - 1, min(start + STRETCH, bins) if needed < math.inf else start - 1):
+                # The steep part of a zinger may come after its halo.
+                jump = max(abs(_at(view, first + 1) - _at(view, first)), abs(_at(view, first) - _at(view, first - 1)))
+                if jump <= needed or first <= done or count == len(spikes):
+                    continue
+                end, height = _spike_from(views, number, first, least)
+                if height:
                     shown = _shows(views[before], first, end, reach * abs(before - number), height)
                     shown = shown and _shows(views[after], first, end, reach * abs(after - number), height)
                     spikes[count, 0], spikes[count, 1], spikes[count, 2] = number, max(first, 0), min(end, bins)
                     spikes[count, 3], spikes[count, 4] = height, shown
                     count, done = count + 1, end
-                    break
-                if (_at(view, end) - _at(view, first - 1)) / jump < SUPPORT:
-                    break
     return count
 
 

@@ -20,8 +20,12 @@ GROUPS = 32  # of consecutive views; the object moves from one to the next, and 
 EVIDENT = 2.0  # the median bend in standard errors, which is under 1 on a clean scan
 LOPSIDED = 0.5  # the same, as a share of the median bend; errors in gain alone give 1
 FAINTEST = 1e-4  # of the largest line integral
+AIR, FEWEST_AIR_BINS = 0.02, 6  # of the largest line integral, and how many such bins tell what the gains are like
+AIR_RATIO = 4  # by which the gains may vary more behind the object
+RESPONSE = 0.01  # of a line integral, which a bin may be off by although its gain is right
 STRONG = 6.0  # a single stripe's bend, over the spread between the groups and over the usual bend
-WIDEST_STRIPE = 17
+LONE, BEYOND_CHANCE = 3.0, 3.0  # a bend over that across the axis, and over the usual one
+WIDEST_STRIPE = 64
 NEARBY = 69  # bins whose gains vary alike
 LAYERED = 0.45, 0.7  # how far the signs agree across the axis, from chance at most to a certain pattern
 NARROWEST_ARC_DEG = 120  # over less, an edge of the object may stand still
@@ -48,6 +52,46 @@ def _likeliest(bends: Profile, bend_variance: Profile, gain_variance: Profile) -
     return gain_variance * np.convolve(solveh_banded(bands, bends, lower=True, check_finite=False), [1, -2, 1])
 
 
+def _bands(bends: Profile, lone: NDArray[np.bool_]) -> Profile:
+    """Wide stripes, as from a module with another gain: a step up and a step down, where the bends are `lone`."""
+    slopes, bands = np.r_[0, np.cumsum(bends)], np.zeros(len(bends) + 2)
+    steps = slopes - median_filter(slopes, 5, mode="nearest")
+    places = (1 + np.flatnonzero(lone[:-1] & lone[1:] & (np.abs(steps[1:-1]) > np.abs(np.diff(bends)) / 4))).tolist()
+    while len(places) > 1:
+        rise, fall = places[:2]
+        if paired := fall - rise <= WIDEST_STRIPE and 0.5 < -steps[rise] / steps[fall] < 2:
+            bands[rise + 1 : fall + 1] = np.linspace(steps[rise], -steps[fall], fall - rise)
+        del places[: 1 + bool(paired)]
+    return bands
+
+
+def _opposite(profile: Profile, centre_bin: float, order: int = 1) -> Profile:
+    """The values across the axis, for all bins but the first and last. Beyond the detector they are NaN."""
+    return map_coordinates(profile, [2 * (centre_bin - 1) - np.arange(len(profile))], order=order, cval=np.nan)
+
+
+def _usual_bend(
+    bends: Profile, error: Profile, centre_bin: float, level: Profile, largest: float
+) -> tuple[Profile, bool]:
+    """The deviation of the bends that errors in gain make around each bin, and whether there evidently are such."""
+    # A round object's bends are smooth, or the same across the axis.
+    detail = (
+        np.diff(bends, 2, prepend=bends[1], append=bends[-2]) * (SECOND_DIFFERENCE_GAIN / FOURTH_DIFFERENCE_GAIN) ** 0.5
+    )
+    uneven, lopsided = np.abs(detail), np.abs(bends - _opposite(bends, centre_bin, 3)) / 2**0.5
+    lopsided = np.where(np.isnan(lopsided), uneven, lopsided)
+    evident = all(np.median(size / np.sqrt(error)) > EVIDENT for size in (uneven, lopsided))
+    usual = np.minimum(*(median_filter(size, NEARBY, mode="mirror") for size in (uneven, lopsided))) / NORMAL_MEDIAN
+    # Layers as fine as the bins, as in a wound battery, look lopsided once they are sampled. Their signs still agree.
+    agreement = uniform_filter1d(np.nan_to_num(np.sign(detail * _opposite(detail, centre_bin, 3))), NEARBY)
+    usual *= np.interp(agreement, LAYERED, (1, 0))
+    if np.count_nonzero(air := maximum_filter1d(level, 5)[1:-1] < AIR * largest) >= FEWEST_AIR_BINS:
+        # An error in gain shows in air too. One in the detector's response grows with the line integral.
+        in_air = AIR_RATIO * np.median(uneven[air]) / NORMAL_MEDIAN
+        usual = np.minimum(usual, in_air + RESPONSE * SECOND_DIFFERENCE_GAIN**0.5 * level.max())
+    return usual, bool(evident and np.median(lopsided) > LOPSIDED * np.median(np.abs(bends)))
+
+
 def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None) -> Slices:
     """What to subtract from each bin of (views, bins), which are in order of angle. A clean scan gets zeros.
 
@@ -56,38 +100,24 @@ def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None
     none = np.zeros(views.shape[1], np.float32)
     if len(views) < FEWEST_VIEWS or views.shape[1] < FEWEST_BINS:
         return none
-    faintest = FAINTEST * (largest_line_integral(views) if largest is None else largest) + 1e-12
-    bends, error, spread = _standing_bends(views)
-    mirror = 2 * (geometry.centre_bin - 1) - np.arange(len(bends))
-    paired = (mirror >= 0) & (mirror <= len(bends) - 1)
-
-    def opposite(profile: Profile, order: int = 1) -> Profile:
-        return np.where(paired, map_coordinates(profile, [mirror], order=order, mode="nearest"), profile)
-
-    # What differs across the axis is no round object. Nor is what the next bins do not share.
-    detail = (
-        np.diff(bends, 2, prepend=bends[1], append=bends[-2]) * (SECOND_DIFFERENCE_GAIN / FOURTH_DIFFERENCE_GAIN) ** 0.5
-    )
-    uneven = np.abs(detail)
-    lopsided = np.where(paired, np.abs(bends - opposite(bends, 3)) / 2**0.5, uneven)
-    evidence = min(np.median(size / np.sqrt(error + faintest**2)) for size in (uneven, lopsided))
-    usual = np.minimum(*(median_filter(size, NEARBY, mode="mirror") for size in (uneven, lopsided))) / NORMAL_MEDIAN
-    # Layers as fine as the bins, as in a wound battery, look lopsided once they are sampled. Their signs still agree.
-    agreement = uniform_filter1d(np.where(paired, np.sign(detail * opposite(detail, 3)), 0), NEARBY)
-    evidence *= np.median(lopsided) > LOPSIDED * np.median(np.abs(bends))
-    usual *= np.interp(agreement, LAYERED, (1, 0))
-    gain_variance = np.square(usual) / SECOND_DIFFERENCE_GAIN * (evidence > EVIDENT)
+    largest = largest_line_integral(views) if largest is None else largest
+    faintest, level = FAINTEST * largest + 1e-12, np.abs(views[:: 1 + len(views) // GROUPS].mean(0))
+    (bends, error, spread), centre_bin = _standing_bends(views), geometry.centre_bin
+    usual, evident = _usual_bend(bends, error := error + faintest**2, centre_bin, level, largest)
     size = np.abs(bends)
-    lone = size > np.maximum(STRONG * (spread / 2 + usual + faintest), 3 * opposite(maximum_filter1d(size, 5)))
+    lone = size > STRONG * (spread / 2 + usual + faintest)
+    lone &= size > LONE * _opposite(maximum_filter1d(size, 5), centre_bin)
     lone &= np.ptp(geometry.angles_deg) >= NARROWEST_ARC_DEG
-    gain_variance += maximum_filter1d(np.square(size) * lone, WIDEST_STRIPE) / SECOND_DIFFERENCE_GAIN
-    if not gain_variance.any():
+    if not (evident or lone.any()):
         return none
-    gain_variance = np.pad(gain_variance, 1, "edge")
-    base = error + np.square(STIFFNESS * usual) + faintest**2
-    own = (np.square(size) - np.square(3 * usual)).clip(min=0)
+    bend_variance = np.square(usual) * evident + maximum_filter1d(np.square(size) * lone, 5)
+    gain_variance, bands = np.pad(bend_variance, 1, "edge") / SECOND_DIFFERENCE_GAIN, _bands(bends, lone)
+    bends, least = bends - np.diff(bands, 2), error + np.square(STIFFNESS * usual)
+    # The object may bend as much as it is left to on both sides of the axis.
+    own = (np.square(size) - np.square(BEYOND_CHANCE * usual)).clip(min=0)
     for _ in range(ROUNDS):
-        shared = np.minimum(own, opposite(maximum_filter1d(own, 3)))
-        offsets = _likeliest(bends, base + shared, gain_variance)
+        offsets = _likeliest(
+            bends, least + np.fmin(own, _opposite(maximum_filter1d(own, 3), centre_bin)), gain_variance
+        )
         own = np.square(bends - np.diff(offsets, 2))
-    return offsets.astype(np.float32)
+    return (bands + offsets).astype(np.float32)

@@ -1,18 +1,19 @@
 """Finds the rotation axis from the data: its place, its tilt, and the direction of rotation."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.ndimage import gaussian_filter1d
-from scipy.stats import linregress, siegelslopes
 
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import WEDGE_RATIO, angular_coverage, distinct_angles, fold_angles
 from ..stack import Slices
+from .tilt import STEEPEST_DEG, middle_row, row_aspect
 
 Profile = NDArray[np.float64]
 
@@ -25,6 +26,9 @@ WORST_MATCH = 0.35
 CONSERVED = 0.02  # the deviation of the views' sums, up to which the object counts as staying in view
 LEAST_DRIFT_BINS, CHANCE = 0.4, 0.005  # of the axis over the rows that were looked at, for a tilt to count
 OUTLYING = 3  # times the usual distance of a row's axis from the line through all
+BETTER_LINE, ROUNDING_BINS = 0.6, 0.01
+WORTH_A_TRY, TILT_ROUNDS, SETTLED = 0.1, 4, 0.05
+FLATTEST = 3  # times the steepest tilt, by which the centres of a flat object may drift
 LIKELY_REVERSED, SURELY_REVERSED = 0.9, 0.4  # ratios of the two directions' mismatches
 
 
@@ -38,7 +42,8 @@ class Match(NamedTuple):
 
 class Axis(NamedTuple):
     centre_bin: float  # in the middle row, or the row level with a cone's source
-    bins_per_row: float
+    bins_per_row: float = 0.0
+    turned: bool = False  # whether the pictures are, or only shifted row by row
 
 
 def _between_views(geometry: Geometry, angles_deg: Profile) -> tuple[NDArray[np.intp], NDArray[np.intp], Profile]:
@@ -131,11 +136,6 @@ def _searchable(geometry: Geometry) -> bool:
     return not helical and geometry.bins >= 8 and len(distinct_angles(geometry.angles_deg).first) > 3
 
 
-def middle_row(geometry: Geometry, rows: int) -> float:
-    """The detector row to which `centre_bin` refers if the axis is tilted."""
-    return geometry.centre_row if isinstance(geometry, ConeBeam) else (rows - 1) / 2
-
-
 def centre_bins(sinograms: list[Slices], geometry: Geometry) -> Profile:
     """The bin that the axis projects to in each (views, bins), or NaN where that shows none."""
     if not _searchable(geometry):
@@ -152,21 +152,57 @@ def centre_bins(sinograms: list[Slices], geometry: Geometry) -> Profile:
     return centres
 
 
-def find_axis(sinograms: dict[int, Slices], geometry: Geometry, rows: int) -> Axis | None:
-    """From the (views, bins) of some of the detector's `rows`, by their number. They should hold the object."""
-    centres = centre_bins(list(sinograms.values()), geometry)
-    found = np.isfinite(centres)
-    if not found.any():
+def _line(heights: Profile, centres: Profile) -> tuple[Any, float]:
+    """The fit to all but outlying rows, and the usual distance of a row from it."""
+    from scipy.stats import linregress, siegelslopes  # here, since it takes a third of a second to import
+
+    slope, middle = siegelslopes(centres, heights)
+    off = np.abs(centres - middle - slope * heights)
+    usual = np.sort(off)[len(off) // 2 + 1]
+    near = off <= max(OUTLYING * usual, LEAST_DRIFT_BINS / 4)
+    return linregress(heights[near], centres[near]), float(usual)
+
+
+def _tilted(centres: Profile, heights: Profile, geometry: Geometry, upright: Callable[[Axis], Profile]) -> Axis | None:
+    """The axis through the rows' `centres`. `upright` gives them again, once the pictures are turned by an axis."""
+    shifted, shifted_off = _line(heights, centres)
+    line, spanned, turned = shifted, heights, False
+    if shifted.pvalue > WORTH_A_TRY:
         return None
-    heights, centres = np.array(list(sinograms))[found] - middle_row(geometry, rows), centres[found]
-    if len(centres) >= 3:
-        slope, middle = siegelslopes(centres, heights)
-        off = np.abs(centres - middle - slope * heights)
-        near = off <= max(OUTLYING * np.sort(off)[len(off) // 2 + 1], LEAST_DRIFT_BINS / 4)
-        line = linregress(heights[near], centres[near])
-        if line.pvalue < CHANCE and abs(line.slope) * np.ptp(heights) > LEAST_DRIFT_BINS:
-            return Axis(float(np.clip(line.intercept, 0, geometry.bins - 1)), float(line.slope))
-    return Axis(float(np.clip(np.median(centres), 0, geometry.bins - 1)), 0.0)
+    # A turn also carries the object across the rows, so a row's centre is on the axis only if the object is a prism.
+    trial, steepest = shifted, math.tan(math.radians(STEEPEST_DEG)) * row_aspect(geometry)
+    for _ in range(TILT_ROUNDS * (abs(shifted.slope) < FLATTEST * steepest)):
+        slope = float(np.clip(trial.slope, -steepest, steepest))
+        levers = (centres - upright(Axis(float(np.median(centres)), slope, True))) / slope
+        trial, off = _line(levers := np.where(np.isfinite(levers), levers, heights), centres)
+        # The rows of a parallel beam may lie further apart than its bins, and then they are only shifted.
+        turned = abs(trial.slope) <= steepest and off < shifted_off / BETTER_LINE + ROUNDING_BINS
+        line, spanned = (trial, levers) if turned else (shifted, heights)
+        if abs(trial.slope / slope - 1) < SETTLED:
+            break
+    evident = line.pvalue < CHANCE and abs(line.slope) * np.ptp(spanned) > LEAST_DRIFT_BINS
+    return Axis(float(line.intercept), float(line.slope), bool(turned)) if evident else None
+
+
+def find_axis(
+    sinograms: dict[int, Slices], geometry: Geometry, rows: int, read: Callable[[int, Axis], Slices]
+) -> Axis | None:
+    """From the (views, bins) of some of the detector's `rows`, which hold the object.
+
+    `read` gives a row of the pictures as they would be if an axis were set upright.
+    """
+    centres = centre_bins(list(sinograms.values()), geometry)
+    numbers, centres = np.array(list(sinograms))[np.isfinite(centres)], centres[np.isfinite(centres)]
+    if not centres.size:
+        return None
+
+    def upright(axis: Axis) -> Profile:
+        return np.concatenate([centre_bins([read(number, axis)], geometry) for number in numbers.tolist()])
+
+    axis = Axis(float(np.median(centres)))
+    if len(centres) >= 3 and np.ptp(np.percentile(centres, (10, 90))) > LEAST_DRIFT_BINS / 2:
+        axis = _tilted(centres, numbers - middle_row(geometry, rows), geometry, upright) or axis
+    return axis._replace(centre_bin=min(max(axis.centre_bin, 0), geometry.bins - 1))
 
 
 def find_direction(sinograms: dict[int, Slices], geometry: Geometry, stated: bool = False) -> Geometry:

@@ -1,12 +1,18 @@
 """The few rows of a scan from which all is decided that must hold for the whole of it."""
 
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
 import numpy as np
 
 from ..geometry import Geometry
 from ..quality.noise import NORMAL_MEDIAN
 from ..stack import Slices, Stack, spread_numbers
+from .air import Air, find_air
 from .bad_rays import find_bad_frames, find_bad_rays, interpolate_rays, largest_line_integral
 from .detector_rows import DetectorRows, view_order
+from .rotation_axis import Axis, find_axis
+from .tilt import upright
 
 ROWS, ENOUGH_ROWS, MOST_ROWS = 7, 12, 600
 OBJECT_SHARE, OBJECT_DEVIATIONS = 0.15, 5  # of the strongest row's contrast, and of the noise from bin to bin
@@ -28,6 +34,8 @@ class Survey:
 
     def __init__(self, stack: Stack, geometry: Geometry, persistent: bool) -> None:
         self.geometry, self.order, rows = geometry, view_order(geometry), DetectorRows(stack, geometry)
+        self._rows = rows
+        self.air: Air | None = None
         self.lit: dict[int, Slices] = {}
         self.unlit: list[int] = []
         contrasts: dict[int, float] = {}
@@ -54,10 +62,30 @@ class Survey:
         verdicts = [find_bad_frames(views[self.order]) for views in (self.solid or self.lit).values()]
         return np.mean(verdicts, 0) > 0.5 if len(verdicts) > 1 else np.zeros(len(self.order), bool)
 
-    def mend(self) -> None:
-        """Take the worst faults out of the `solid` rows, as far as that is possible before the axis is known."""
-        for row, given in self.solid.items():
-            views = given[self.order]
-            interpolate_rays(views, np.repeat(find_bad_frames(views)[:, None], views.shape[1], 1), self.geometry)
-            interpolate_rays(views, find_bad_rays(views, self.geometry, self.largest), self.geometry)
-            self.solid[row] = views[np.argsort(self.order)]
+    def find_air(self, by_row: bool) -> None:
+        self.air = find_air([views[self.order] for views in self.lit.values()], by_row)
+
+    def levelled(self, views: Slices) -> Slices:
+        return views - self.air.level(views)[np.argsort(self.order)] if self.air else views
+
+    def _mend(self, given: Slices) -> Slices:
+        """Without its worst faults, as far as they can be told before the axis is known."""
+        views = self.levelled(given)[self.order]
+        interpolate_rays(views, np.repeat(find_bad_frames(views)[:, None], views.shape[1], 1), self.geometry)
+        interpolate_rays(views, find_bad_rays(views, self.geometry, self.largest), self.geometry)
+        return views[np.argsort(self.order)]
+
+    @cached_property
+    def mended(self) -> dict[int, Slices]:
+        return {row: self._mend(views) for row, views in self.solid.items()}
+
+    def axis(self, geometry: Geometry) -> Axis | None:
+        stack = self._rows.stacks()[0]
+
+        @lru_cache(1)  # it holds the rows that the next one needs again
+        def turned(axis: Axis) -> Stack:
+            return upright(stack, replace(geometry, centre_bin=axis.centre_bin), axis.bins_per_row)
+
+        return find_axis(
+            self.mended, geometry, len(stack), lambda row, axis: self._mend(turned(axis)[row : row + 1][0])
+        )

@@ -8,9 +8,13 @@ from numpy.typing import NDArray
 from ..geometry import ConeBeam, Geometry
 from ..stack import LazyStack, Slices, Stack, Views, empty_part, read_part
 from .ray_kernels import add_resampled
-from .rotation_axis import middle_row
 
 STEEPEST_DEG = 5  # a tilt that looks steeper comes from rows that are not a bin apart
+
+
+def middle_row(geometry: Geometry, rows: int) -> float:
+    """The detector row to which `centre_bin` refers if the axis is tilted."""
+    return geometry.centre_row if isinstance(geometry, ConeBeam) else (rows - 1) / 2
 
 
 def row_aspect(geometry: Geometry) -> float:

@@ -13,6 +13,7 @@ from ..stack import Slices
 
 TRUNCATED = 0.15  # of a slice's largest line integral, at the detector's ends
 MET_SHARE = 0.02  # of the rays in question
+CHECKED_VIEWS = 128
 EXTENSION = 0.5  # of the detector, at each end
 SLOPE_SPAN = 1 / 12  # of the detector
 WIDEST_ARC = math.radians(75)  # from the central ray
@@ -20,11 +21,13 @@ WIDEST_ARC = math.radians(75)  # from the central ray
 
 def meets_object(sinograms: Iterable[Slices], rays: Tensor, level: float) -> bool:
     """Whether these `rays` meet something in any of the (views, bins), at `level` of its largest line integral."""
-    for views in map(torch.tensor, sinograms) if rays.any() else ():
+    some = slice(None, None, math.ceil(len(rays) / CHECKED_VIEWS))
+    for views in (torch.tensor(views[some]) for views in sinograms) if rays[some].any() else ():
         smooth = avg_pool1d(views, 5, 1, 2, count_include_pad=False)
         # A slice of noise alone has no mean to speak of.
         holds_object = views.mean() > 0.1 * views.std()
-        if holds_object and (torch.minimum(views, smooth)[rays] > level * smooth.max()).float().mean() > MET_SHARE:
+        met = torch.minimum(views, smooth)[rays[some]] > level * smooth.max()
+        if holds_object and met.float().mean() > MET_SHARE:
             return True
     return False
 

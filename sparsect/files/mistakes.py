@@ -137,15 +137,16 @@ def _variation(sinograms: Slices) -> float:
     return float(np.sqrt(sums.var(1).mean() / np.square(sums).mean()))
 
 
-def _check_cone_axes(path: Path, sample: Slices, geometry: ConeBeam, counted: bool) -> None:
+def _check_stack_axes(path: Path, sample: Slices, geometry: Geometry, counted: bool) -> None:
     """On a circle, an object that stays between the detector's sides gives a row the same sum in every view.
 
     Only its magnification changes. So the axes are swapped if that fails as they are, and holds in another order.
     """
-    if np.ptp(geometry.source_heights_mm) > geometry.axis_row_mm or min(geometry.data_shape) <= 8 or sample.mean() <= 0:
+    rising = isinstance(geometry, ConeBeam) and np.ptp(geometry.source_heights_mm) > geometry.axis_row_mm
+    if rising or min(sample.shape) <= 8 or sample.mean() <= 0:
         return
     variation = _variation(sample)
-    if variation < max(LEAST_VARIATION, field_radius_mm(geometry) / geometry.source_origin_mm / np.sqrt(2)):
+    if variation < max(LEAST_VARIATION, field_radius_mm(geometry) / geometry.source_radius_mm / np.sqrt(2)):
         return
     for order, held in SWAPS.items():
         other = sample.transpose(order)
@@ -164,9 +165,11 @@ def sample_of(stack: LazyStack, rows: int = SAMPLED) -> Slices:
 def check_axes(path: Path, stack: LazyStack, geometry: Geometry, counted: bool) -> None:
     """Of line integrals. If the angles were `counted`, only axes of the same length can be swapped."""
     if isinstance(geometry, ConeBeam):
-        _check_cone_axes(path, np.nan_to_num(sample_of(stack)), geometry, counted)
+        _check_stack_axes(path, np.nan_to_num(sample_of(stack)), geometry, counted)
     elif geometry.views == geometry.bins or not counted:
-        _check_slice_axes(path, np.nan_to_num(stack[len(stack) // 2 : len(stack) // 2 + 1][0]))
+        _check_slice_axes(path, (middle := np.nan_to_num(stack[len(stack) // 2 : len(stack) // 2 + 1]))[0])
+        if not counted and middle.any() and _variation(middle) > LEAST_VARIATION:
+            _check_stack_axes(path, np.nan_to_num(sample_of(stack)), geometry, counted)
 
 
 def checked_stack(path: Path, stack: LazyStack, geometry: Geometry, mu_water: float | None, strict: bool) -> LazyStack:
