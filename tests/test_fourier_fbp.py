@@ -11,7 +11,6 @@ from phantoms import relative_error
 from sparsect import FanBeam, ParallelBeam, fbp, to_hu
 from sparsect.geometry.coverage import field_mask
 from sparsect.operators import planar, registry
-from sparsect.operators.crossover import gridding_pays
 from sparsect.operators.filters import WINDOWS
 from sparsect.operators.view_filter import ViewFilter
 
@@ -61,9 +60,9 @@ def test_it_is_the_direct_sum_on_pure_noise_and_on_sharp_edges(gridded, name, wi
 
 
 def test_a_dense_scan_takes_it_unasked_and_water_is_zero_hu():
-    geometry = scan(900, bins=512)
-    assert gridding_pays(planar.PlanarOperators(geometry)._fbp_tables)
-    hu = to_hu(fbp(0.0192 * phantoms.sinogram(geometry, phantoms.DISC), geometry))[128:384, 128:384]
+    geometry = scan(720, bins=1024)
+    assert planar.PlanarOperators(geometry).uses_gridding
+    hu = to_hu(fbp(0.0192 * phantoms.sinogram(geometry, phantoms.DISC), geometry))[256:768, 256:768]
     assert abs(hu.mean()) < 0.5 and hu.abs().max() < 2
 
 
@@ -78,7 +77,7 @@ def test_a_dense_scan_takes_it_unasked_and_water_is_zero_hu():
     ids=["few views", "small", "a small part", "fan"],
 )
 def test_other_scans_keep_the_direct_sum(geometry):
-    assert not gridding_pays(planar.PlanarOperators(geometry)._fbp_tables)
+    assert not planar.PlanarOperators(geometry).uses_gridding
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -8,7 +8,7 @@ import math
 from .kernels.planar.tables import RayTables
 
 # Costs, in additions of one view to one pixel by the direct sum at its best: in a batch, with AVX-512.
-RAY_COST, PIXEL_COST = 240, 110
+RAY_COST, PIXEL_COST = 340, 125
 MARGIN = 1.25
 
 

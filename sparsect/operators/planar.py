@@ -56,12 +56,12 @@ class PlanarOperators:
         return RayTables(self._view_filter.widened, field_radius_mm(self.geometry))
 
     @cached_property
-    def _gridding_pays(self) -> bool:
+    def uses_gridding(self) -> bool:
+        """Whether FBP on a CPU goes by way of the Fourier plane."""
         return gridding_pays(self._fbp_tables)
 
     def _fbp_kernel(self, name: str, values: Tensor, window: str) -> Tensor:
-        # A GPU keeps to the direct sum.
-        if self._gridding_pays and not values.is_cuda:
+        if self.uses_gridding and not values.is_cuda:
             return getattr(kernels_for("fourier", values), name)(values, self._fbp_tables, window)
         return getattr(kernels_for("planar", values), name)(values, self._fbp_tables)
 

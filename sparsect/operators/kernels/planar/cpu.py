@@ -126,9 +126,10 @@ def backproject(sinograms: Tensor, tables: RayTables) -> Tensor:
         padded = np.zeros((geometry.views, len(slots), _view_width(tables)), values.dtype)
         numba_kernels.pad_views(values[chosen], padded, length_mm)
         totals = aligned_zeros(numba_kernels.TILE**2 * len(slots), values.dtype)
-        bases = np.empty((numba_kernels.VIEW_CHUNK, LANES), np.int32)
-        planes = np.empty((numba_kernels.VIEW_CHUNK, 3, LANES), np.float32)
-        scratch = totals, bases, planes, *np.empty((2, geometry.views), np.int64)
+        bases = aligned_zeros(numba_kernels.VIEW_CHUNK * LANES, np.int32).reshape(-1, LANES)
+        planes = aligned_zeros(numba_kernels.VIEW_CHUNK * 3 * LANES, np.float32).reshape(-1, 3, LANES)
+        indices = aligned_zeros(LANES * LANES, np.int32)
+        scratch = totals, bases, planes, indices, *np.empty((2, geometry.views), np.int64)
         numba_kernels.backproject(padded, images[chosen], slots, tables.frame, part, parts, *scratch, *detector)
 
     # An empty slot costs as much as a full one.

@@ -251,27 +251,52 @@ def _block(top: int, left: int) -> Any:
 
 
 @helper
-def _add_filtered_views(strip: _Strip, views: Any, narrow: bool, source: Any, arc: Any) -> None:
-    """Add `views` to a strip with FBP's weights. If `narrow`, each block lands within one vector of bins."""
-    top, left, blocks, totals, slots, frame, padded, margin, directions = strip
+def _locate_in_view(strip: _Strip, view: int, x: Any, y: Any, source: Any, arc: Any) -> Any:
+    """`_locate`, counted along the padded view."""
+    cos, sin = strip.directions[np.uint64(view), 0], strip.directions[np.uint64(view), 1]
+    at, gain = _locate(x, y, cos, sin, strip.frame.centre_bin, source, arc)
+    return at + strip.margin, gain
+
+
+@helper
+def _add_filtered_views(
+    strip: _Strip, views: Any, narrow: bool, bases: Any, planes: Any, source: Any, arc: Any
+) -> None:
+    """Add `views` to a strip with FBP's weights. If `narrow`, each block lands within one vector of bins.
+
+    Short loops that fill `bases` and `planes` come first: in one long loop the CPU would mostly wait for results.
+    """
+    top, left, blocks, totals, slots, frame, padded, _, _ = strip
     stride, pixel = padded.shape[2], max(frame.pixel_height, frame.pixel_width)
+    # With one lane per block: where its window on each view begins.
+    x, y = _coordinates(ints(top + ANCHOR // 4), lane_numbers() * 4 + (left + ANCHOR % 4), frame)
+    for number, view in enumerate(views):
+        at, _ = _locate_in_view(strip, view, x, y, source, arc)
+        store(bases, number * LANES, ints(min(max(at, LANES), stride - LANES)) - (LANES // 2 - 1))
     for block in range(blocks):
         row, column = _block(top, left + 4 * block)
         x, y = _coordinates(row, column, frame)
         if math.sqrt(lane(x, ANCHOR) ** 2 + lane(y, ANCHOR) ** 2) > frame.radius + (ANCHOR_REACH + 1) * pixel:
             continue
+        if source is not None:
+            for number, view in enumerate(views):
+                store_each(planes, 2 * number * LANES, _locate_in_view(strip, view, x, y, source, arc))
         sums = load_each(totals, block * len(slots) * LANES, slots)
-        for view in views:
-            at, gain = _locate(x, y, directions[view, 0], directions[view, 1], frame.centre_bin, source, arc)
-            at = min(max(at + margin, LANES), stride - LANES)
+        for number, view in enumerate(views):
+            if source is None:
+                at, gain = _locate_in_view(strip, view, x, y, source, arc)
+            else:
+                at, gain = load(planes, 2 * number * LANES), load(planes, (2 * number + 1) * LANES)
+            at = at if narrow else min(max(at, LANES), stride - LANES)
             index = ints(at)
             upper = (at - floats(index)) * gain
             offset = view * len(slots) * stride
             if narrow:
-                base = lane(index, ANCHOR) - (LANES // 2 - 1)
+                base = bases[np.uint64(number), np.uint64(block)]
                 index = index - base
-                sums = add_picks(padded, offset + base, stride, index, 1, gain - upper, sums)
-                sums = add_picks(padded, offset + base, stride, index + 1, 1, upper, sums)
+                # Only pixels outside the field can leave the window.
+                sums = add_picks(padded, offset + base, stride, index & (LANES - 1), 1, gain - upper, sums)
+                sums = add_picks(padded, offset + base, stride, (index + 1) & (LANES - 1), 1, upper, sums)
             else:
                 sums = add_picks(padded, offset, stride, index, 0, gain - upper, sums)
                 sums = add_picks(padded, offset, stride, index + 1, 0, upper, sums)
@@ -306,15 +331,18 @@ def _find_windows(strip: _Strip, view: int, taps: int, bases: Any, planes: Any, 
 def _add_view(strip: _Strip, windows: Any, window: Any, taps: int, offsets: Any, source: Any, arc: Any) -> None:
     """Add one view to a strip with Joseph's weights, trying `taps` consecutive rays for each pixel."""
     padded, totals, slots = strip.padded, strip.totals, strip.slots
-    view, bases, planes = windows
+    view, bases, planes, indices = windows
     stride, per_row, per_column = padded.shape[2], offsets[view, 0, 0], offsets[view, 1, 0]
     down, right = floats(lane_numbers() >> 2), floats(lane_numbers() & 3)
     row, column = _block(strip.top, strip.left)
     sloped = row * per_row + column * per_column
+    # Apart from the sums, which then have less to wait for.
+    for block in range(strip.blocks):
+        place = muladd(down, planes[2, block], muladd(right, planes[1, block], planes[0, block]))
+        store(indices, block * LANES, ints(place))
     for block in range(strip.blocks):
         if window:
-            base = bases[block]
-            index = ints(muladd(down, planes[2, block], muladd(right, planes[1, block], planes[0, block])))
+            base, index = bases[block], load(indices, block * LANES)
         else:  # near the source no plane fits
             first = _first_rays(strip, view, taps, row, column, source, arc)
             base, index = 0, ints(min(max(first, 0), stride - taps))
@@ -344,6 +372,7 @@ def backproject(
     totals: Any,
     bases: Any,
     planes: Any,
+    indices: Any,
     taps: Any,
     spans: Any,
     bins: int,
@@ -380,13 +409,13 @@ def backproject(
                 sums = totals[(top - tile_top) * TILE * len(slots) :]
                 strip = _Strip(top, left, blocks, sums, slots, frame, padded, margin, directions)
                 if offsets is None:
-                    _add_filtered_views(strip, chunk, narrow, source, arc)
+                    _add_filtered_views(strip, chunk, narrow, bases, planes, source, arc)
                 else:
                     # Ahead of the sums, so that these do not wait for their addresses.
                     for view in chunk:
                         _find_windows(strip, view, taps[view], bases[view - first], planes[view - first], source, arc)
                     for view in chunk:
-                        windows = view, bases[view - first], planes[view - first]
+                        windows = view, bases[view - first], planes[view - first], indices
                         if spans[view] <= LANES and taps[view] == 2:  # the usual cases, unrolled
                             _add_view(strip, windows, 1, 2, offsets, source, arc)
                         elif spans[view] <= LANES and taps[view] == 3:
