@@ -9,7 +9,7 @@ from phantoms import relative_error
 import sparsect
 from sparsect import FanBeam, ParallelBeam, backproject, fbp, project
 from sparsect.geometry import make_geometry
-from sparsect.operators import planar
+from sparsect.operators import back_ends, planar, radon
 
 FAN = {"source_origin_mm": 120, "source_detector_mm": 200, "bin_mm": 1.6}
 GEOMETRIES = {
@@ -86,6 +86,26 @@ def test_triton_agrees_with_numba(geometry, operator):
             relative_error(operator(values.cuda() if torch.cuda.is_available() else values, geometry).cpu(), expected)
             < 1e-4
         )
+
+
+class OnGpu(torch.Tensor):
+    """Stands in for a CUDA tensor where there is no GPU."""
+
+    is_cuda = True
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+
+@pytest.mark.parametrize(("window", "to_image"), [("", False), ("", True), ("hann", False), ("hann", True)])
+def test_without_triton_a_cuda_tensor_goes_through_the_cpu(monkeypatch, window, to_image):
+    monkeypatch.setattr(back_ends, "_has_triton", lambda: False)
+    geometry = build({})
+    values = torch.rand(geometry.data_shape if to_image else geometry.shape)
+    given = values.cuda() if torch.cuda.is_available() else values.as_subclass(OnGpu)
+    result = radon._compute(given, geometry.key, window, to_image)
+    assert result.device == given.device
+    assert torch.equal(result.cpu(), radon._compute(values, geometry.key, window, to_image))
 
 
 @pytest.mark.parametrize("slices", [2, 9, 21])

@@ -1,6 +1,6 @@
 """The solvers against dense linear algebra and SciPy, on problems small enough for those."""
 
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import phantoms
@@ -8,12 +8,14 @@ import pytest
 import torch
 from phantoms import relative_error
 from scipy.optimize import minimize
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sparsect import FanBeam, ParallelBeam, Projector
-from sparsect.solvers.finite_differences import add_divergence_, add_gradient_
+from sparsect.solvers.finite_differences import TvDenoiser, add_divergence_, add_gradient_
 from sparsect.solvers.least_squares import in_data_domain, in_image_domain
 from sparsect.solvers.preconditioners import data_preconditioner, image_preconditioner
 from sparsect.solvers.primal_dual import primal_dual
+from sparsect.solvers.sart import sart
 from sparsect.solvers.stopping import StoppingRule, converge
 
 
@@ -116,3 +118,47 @@ def test_each_problem_stops_at_its_own_step():
     assert converge(halving(), StoppingRule(0.3))[:2].tolist() == [[0.25], [0.25]]
     assert converge(halving(), StoppingRule(0.3, fewest=4, most=6))[:2].tolist() == [[1 / 16], [1]]
     assert converge(halving(), StoppingRule.after(3))[:2].tolist() == [[1 / 8], [8]]
+
+
+class Waits(TorchDispatchMode):
+    """Counts the reads of a tensor's value, each of which would wait for a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, arguments, options=None):
+        self.count += function in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.is_nonzero.default)
+        return function(*arguments, **options or {})
+
+
+class Remote(torch.Tensor):
+    """Stands in for a tensor on a GPU."""
+
+    is_cpu = False
+
+
+@pytest.mark.parametrize("solver", ["data", "image", "primal-dual", "sart"])
+def test_no_step_waits_for_a_value(solver):
+    problem = Problem(9, 10)
+    projector, data, start, support = problem.projector, problem.residual, problem.prior, torch.ones(10, 10).double()
+    if solver == "primal-dual":
+        iterates = primal_dual(projector, data, problem.variance, start, support, problem.chords, 0.03)
+    elif solver == "sart":
+        iterates = sart(projector, data, start, support, 3, TvDenoiser(start, (1, 1), torch.tensor(0.1), support, 2))
+    else:
+        iterates = problem.iterates(solver)
+    next(iterates)
+    with Waits() as waits:
+        assert len(list(islice(iterates, 3))) == 3
+    assert waits.count == 0
+
+
+def test_a_gpu_waits_every_few_steps_and_gets_the_same_result():
+    def solve(kind):
+        start = torch.tensor([[1.0, 3.0], [2.0**12, 0.0]]).as_subclass(kind)
+        with Waits() as waits:
+            result = converge((start / 2**step for step in count()), StoppingRule(0.3, region=torch.tensor([1.0, 0])))
+        return result.tolist(), waits.count
+
+    # The last is solved at step 14, and counting the region is one more wait.
+    assert solve(torch.Tensor) == ([[0.25, 0.75], [0.25, 0]], 1 + 14)
+    assert solve(Remote) == ([[0.25, 0.75], [0.25, 0]], 1 + len([1, 5, 9, 13, 17]))

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
@@ -12,6 +13,16 @@ from torch import Tensor
 @cache
 def _import(family: str, gpu: bool) -> ModuleType:
     return import_module(f".kernels.{family}.{'gpu' if gpu else 'cpu'}", __package__)
+
+
+@cache
+def _has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+def within_reach(values: Tensor) -> Tensor:
+    """`values` where there are kernels for them: on the CPU, unless they are on a GPU and Triton is installed."""
+    return values if values.is_cuda and _has_triton() else values.cpu()
 
 
 def kernels_for(family: str, values: Tensor) -> ModuleType:

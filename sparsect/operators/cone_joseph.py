@@ -38,7 +38,7 @@ class Joseph:
         self._lengths = torch.from_numpy((scale / geometry.cone_cosines(*centres)).astype(np.float32)[:, None])
 
     def project(self, volume: Tensor, data: Tensor) -> None:
-        kernels, lengths = kernels_for("cone", volume), self._lengths.to(volume)
+        kernels, lengths = kernels_for("cone", volume), self._lengths.to(volume, non_blocking=True)
         rays = zero_columns(self._rays_shape, volume)
         kernels.joseph(
             kernels.to_columns(lambda rows: volume[:, rows], volume.shape, volume), rays, self._forward, adjoint=False
@@ -51,7 +51,8 @@ class Joseph:
         kernels.assemble(binned, data)
 
     def backproject(self, data: Tensor, volume: Tensor) -> None:
-        kernels, lengths, slices = kernels_for("cone", data), self._lengths.to(data), self._backward.frame.slices
+        kernels, lengths = kernels_for("cone", data), self._lengths.to(data, non_blocking=True)
+        slices = self._backward.frame.slices
 
         def rays(views: slice) -> Tensor:
             return repeat(repeat(data[:, views], 0, self._rows), 2, self._bins) * lengths

@@ -12,6 +12,7 @@ from torch.autograd.forward_ad import _is_fwd_grad_enabled, _set_fwd_grad_enable
 from torch.autograd.function import _SingleLevelFunction
 
 from ..geometry import Geometry
+from .back_ends import within_reach
 from .registry import operators_for
 
 # `torch.library.custom_op` would import torch's compiler on the first call, which takes a second.
@@ -28,8 +29,7 @@ def _compute(values: Tensor, key: str, window: str, to_image: bool) -> Tensor:
     shape = _result_shape(values, operators.geometry, to_image)
     if not values.numel():
         return values.new_zeros(shape)
-    problems = values.detach().reshape(-1, *values.shape[-len(operators.geometry.shape) :])
-    problems = problems if problems.is_cuda else problems.cpu()
+    problems = within_reach(values.detach().reshape(-1, *values.shape[-len(operators.geometry.shape) :]))
     if window:
         result = operators.fbp(problems, window) if to_image else operators.fbp_adjoint(problems, window)
     else:

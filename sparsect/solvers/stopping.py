@@ -1,6 +1,6 @@
 """When an iteration has converged."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from .sums import problem_mean
+
+STEPS_BETWEEN_WAITS = 4  # on a GPU, which runs dry whenever it is asked whether all problems are solved
 
 
 @dataclass(frozen=True)
@@ -29,30 +31,32 @@ class StoppingRule:
         return cls(0.0, steps, steps, steps)
 
 
-def _mean_square(change: Tensor, region: Tensor | None) -> Tensor:
+def _mean_square_in(region: Tensor | None) -> Callable[[Tensor], Tensor]:
     if region is None:
-        return problem_mean(change.square_())
-    return problem_mean(change.square_().mul_(region)) * (region.numel() / max(1, int(region.count_nonzero())))
+        return lambda change: problem_mean(change.square_())
+    scale = region.numel() / max(1, int(region.count_nonzero()))
+    return lambda change: problem_mean(change.square_().mul_(region)) * scale
 
 
 def converge(iterates: Iterable[Tensor], rule: StoppingRule) -> Tensor:
     """Each problem's first iterate that meets the rule, so that the others in its batch do not show.
 
-    `iterates` begins with the starting point, and yields a new tensor after each step.
+    `iterates` begins with the starting point, and yields a new tensor after each step. A GPU may take a few
+    more steps than the CPU, and these do not show either.
     """
-    steps = enumerate(islice(iterates, rule.most + 1))
+    steps, mean_square = enumerate(islice(iterates, rule.most + 1)), _mean_square_in(rule.region)
     _, result = next(steps)
     solved = result.new_zeros(len(result), *[1] * (result.ndim - 1), dtype=torch.bool)
-    any_solved = False
+    next_wait, between_waits = rule.fewest, 1 if result.is_cpu else STEPS_BETWEEN_WAITS
     for step, iterate in steps:
         if (rule.fewest - step) % rule.interval and step < rule.most:
             continue
-        earlier, result = result, torch.where(solved, result, iterate) if any_solved else iterate
+        earlier, result = result, torch.where(solved, result, iterate) if step > rule.fewest else iterate
         if step >= rule.fewest:
             # Written so that NaN stops too.
-            solved = solved | ~(_mean_square((result - earlier).detach(), rule.region) > rule.tolerance**2)
-            count = int(solved.sum())
-            any_solved = count > 0
-            if count == len(solved):
+            solved = solved | ~(mean_square((result - earlier).detach()) > rule.tolerance**2)
+        if next_wait <= step < rule.most:
+            if solved.all():
                 break
+            next_wait = step + between_waits
     return result

@@ -6,11 +6,14 @@ is done once per column and in float64, so that both directions find the same ra
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..planar.gpu import angle_from_half_tangent
@@ -393,6 +396,11 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+def _moved(table: ArrayLike, like: Tensor) -> Tensor:
+    # A blocking copy would make a solver's loop wait for the GPU at every projection.
+    return torch.from_numpy(np.asarray(table)).to(like.device, non_blocking=True)
+
+
 def _launch(kernel: Any, volume: Tensor, data: Tensor, tables: Tables | WedgeTables, *others: Any) -> Launch:
     frame: Frame = tables.frame
     stacks = (
@@ -403,19 +411,17 @@ def _launch(kernel: Any, volume: Tensor, data: Tensor, tables: Tables | WedgeTab
     depth = min(triton.next_power_of_2(length), MAX_DEPTH)
     block = SUMS_PER_PROGRAM // depth
     grid = math.ceil((filled.shape[0] - 2) * (filled.shape[1] - 2) / block), math.ceil(length / depth)
-    lengths = torch.tensor(frame[5:], dtype=torch.float64, device=volume.device)
+    lengths = _moved(frame[5:], volume)
     return Launch(kernel, grid, (*stacks, frame[:5], lengths, *others, tables.arc, block, depth))
 
 
 def joseph_launch(volume: Tensor, data: Tensor, tables: Tables, adjoint: bool) -> Launch:
-    views, bins = (torch.from_numpy(table).to(volume.device) for table in (tables.views, tables.bins))
+    views, bins = (_moved(table, volume) for table in (tables.views, tables.bins))
     return _launch(backproject_kernel if adjoint else project_kernel, volume, data, tables, views, views.shape[1], bins)
 
 
 def fbp_launch(volume: Tensor, data: Tensor, tables: Tables | WedgeTables, adjoint: bool) -> Launch:
-    def moved(table: Any) -> Tensor:
-        return torch.from_numpy(table).to(volume.device)
-
+    moved = partial(_moved, like=volume)
     beam: tuple[Any, ...]
     if isinstance(tables, WedgeTables):
         path = moved(tables.path), len(tables.path), tables.lead
