@@ -98,7 +98,7 @@ def test_the_gradient_is_the_exact_adjoint(gridded, seed):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_neither_the_batch_nor_the_threads_show(gridded, threads):
-    geometry = scan(40, bins=300)
+    geometry = scan(220, bins=300)
     views, images = torch.randn(5, *geometry.data_shape), torch.randn(5, *geometry.shape)
 
     def both_ways(chosen):
@@ -109,6 +109,8 @@ def test_neither_the_batch_nor_the_threads_show(gridded, threads):
     torch.set_num_threads(threads)
     try:
         assert torch.equal(both_ways(slice(None)), expected)
+        with torch.inference_mode():
+            assert torch.equal(fbp(views.clone(), geometry), expected[:, : geometry.shape[0]])
     finally:
         torch.set_num_threads(before)
 

@@ -60,16 +60,15 @@ class PlanarOperators:
         """Whether FBP on a CPU goes by way of the Fourier plane."""
         return gridding_pays(self._fbp_tables)
 
-    def _fbp_kernel(self, name: str, values: Tensor, window: str) -> Tensor:
-        if self.uses_gridding and not values.is_cuda:
-            return getattr(kernels_for("fourier", values), name)(values, self._fbp_tables, window)
-        return getattr(kernels_for("planar", values), name)(values, self._fbp_tables)
-
     def fbp(self, sinograms: Tensor, window: str) -> Tensor:
+        if self.uses_gridding and sinograms.is_cpu:
+            return kernels_for("fourier", sinograms).fbp(sinograms, self._fbp_tables, self._view_filter, window)
         filtered = empty((len(sinograms), *self._view_filter.widened.data_shape), sinograms)
         for slices, views in _cached_blocks(filtered):
             filtered[slices, views] = self._view_filter(sinograms[slices, views], window, views)
-        return self._fbp_kernel("backproject", filtered, window)
+        return kernels_for("planar", sinograms).backproject(filtered, self._fbp_tables)
 
     def fbp_adjoint(self, images: Tensor, window: str) -> Tensor:
-        return self._view_filter.adjoint(self._fbp_kernel("project", images, window), window)
+        if self.uses_gridding and images.is_cpu:
+            return kernels_for("fourier", images).fbp_adjoint(images, self._fbp_tables, self._view_filter, window)
+        return self._view_filter.adjoint(kernels_for("planar", images).project(images, self._fbp_tables), window)

@@ -1,4 +1,4 @@
-"""FBP's backprojection of parallel views by way of the Fourier plane, and its adjoint."""
+"""FBP of parallel views by way of the Fourier plane, and its adjoint."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor
 from ....geometry.coverage import field_mask
 from ...back_ends import empty
 from ...filters import ramp_response
+from ...view_filter import ViewFilter
 from ..planar.tables import RayTables
 from ..threads import run_tasks
 from . import numba_kernels
@@ -32,14 +33,15 @@ def _in_blocks(work: Callable[[slice], None], lines: int, length: int, threads: 
 
 
 class _Gridding:
-    """The map that FBP's `tables` stand for, on one slice whose views were filtered with `window`.
+    """FBP of one slice: `view_filter` with `window`, then the map that `tables` stand for.
 
     The views' means go straight to the image: they are so strong that the gridding's ripple would show.
     """
 
-    def __init__(self, tables: RayTables, window: str, real: np.dtype[Any]) -> None:
+    def __init__(self, tables: RayTables, view_filter: ViewFilter, window: str, real: np.dtype[Any]) -> None:
+        self.view_filter, self.window = view_filter, window
         geometry, self.complex = tables.geometry, np.result_type(real, np.complex64)
-        self.views, self.period = geometry.views, view_period(geometry.bins)
+        self.views, self.bins, self.period = geometry.views, geometry.bins, view_period(geometry.bins)
         self.y, self.x = y, x = [Axis(pixels, plane_side(pixels)) for pixels in geometry.shape]
         bands = strongest_bands(ramp_response(geometry.bins, window), self.period)
         self.runs = tile_runs(tables, bands, self.period, x, y)
@@ -62,7 +64,8 @@ class _Gridding:
         (spectra, plane), x, y = scratch, self.x, self.y
 
         def along_bins(chosen: slice) -> None:
-            spectra[chosen] = fft.rfft(views[chosen], self.period)
+            filtered = self.view_filter(torch.from_numpy(views[chosen]), self.window, chosen)
+            spectra[chosen] = fft.rfft(filtered.numpy(), self.period)
 
         def along_y(chosen: slice) -> None:
             lines = fft.ifft(plane[chosen, : y.cells], norm="forward", overwrite_x=True)
@@ -99,7 +102,8 @@ class _Gridding:
                 self._on_tile(numba_kernels.gather, scratch, corner, runs[mine])
 
         def along_bins(chosen: slice) -> None:
-            views[chosen] = fft.irfft(spectra[chosen], self.period, norm="forward")[:, : views.shape[1]]
+            filtered = fft.irfft(spectra[chosen], self.period, norm="forward")[:, : self.bins]
+            views[chosen] = self.view_filter.adjoint(torch.from_numpy(filtered), self.window, chosen).numpy()
 
         _in_blocks(along_x, y.pixels, x.cells, threads)
         _in_blocks(along_y, len(plane), y.cells, threads)
@@ -115,11 +119,11 @@ class _Gridding:
 
 
 def _each_slice(
-    direction: Callable[..., None], values: Tensor, shape: tuple[int, ...], tables: RayTables, window: str
+    direction: Callable[..., None], values: Tensor, shape: tuple[int, ...], tables: RayTables, *filtering: Any
 ) -> Tensor:
     result = empty((len(values), *shape), values)
     sources, targets = values.numpy(), result.numpy()
-    gridding, threads = tables.derived(_Gridding, window, sources.dtype), torch.get_num_threads()
+    gridding, threads = tables.derived(_Gridding, *filtering, sources.dtype), torch.get_num_threads()
 
     def work(chosen: slice, threads: int) -> None:
         scratch = gridding.scratch()
@@ -133,11 +137,10 @@ def _each_slice(
     return result
 
 
-def backproject(sinograms: Tensor, tables: RayTables, window: str) -> Tensor:
+def fbp(sinograms: Tensor, tables: RayTables, view_filter: ViewFilter, window: str) -> Tensor:
     """(slices, views, bins) to (slices, rows, columns)."""
-    return _each_slice(_Gridding.to_image, sinograms, tables.geometry.shape, tables, window)
+    return _each_slice(_Gridding.to_image, sinograms, tables.geometry.shape, tables, view_filter, window)
 
 
-def project(images: Tensor, tables: RayTables, window: str) -> Tensor:
-    """The adjoint of `backproject`."""
-    return _each_slice(_Gridding.to_views, images, tables.geometry.data_shape, tables, window)
+def fbp_adjoint(images: Tensor, tables: RayTables, view_filter: ViewFilter, window: str) -> Tensor:
+    return _each_slice(_Gridding.to_views, images, view_filter.geometry.data_shape, tables, view_filter, window)
