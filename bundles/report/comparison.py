@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
+from sparsect.corrections import corrected
 from sparsect.devices import Device
 from sparsect.files.faults import existing
 from sparsect.files.images import read_ct
@@ -106,11 +107,11 @@ def open_case(
         scan = sparsect.simulate(volume, chosen, seed, benchmark, device)
         scored = range(scan.shape[0])[benchmark_slices(scan) if benchmark else slice(None)]
         return Case(name, scan, scored, volume.part(scored.start, scored.stop), device=device)
-    whole = sparsect.read_scan(path)
+    whole = corrected(sparsect.read_scan(path))
     if views is None:
         return Case(name, whole, range(whole.shape[0]), device=device)
     # The two are read side by side, and a zip file can go back only by starting again.
-    used = sparsect.read_scan(path) if path.suffix.lower() == ".npz" and not whole.is_cone_beam else whole
+    used = corrected(sparsect.read_scan(path)) if path.suffix.lower() == ".npz" and not whole.is_cone_beam else whole
     return Case(name, used.with_views(views), range(whole.shape[0]), whole=whole, device=device)
 
 

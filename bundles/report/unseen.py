@@ -11,7 +11,7 @@ from sparsect import ConeBeam, Scan, project
 from sparsect.geometry.coverage import covered_slices, field_radius_mm
 from sparsect.scan import kept_views
 from sparsect.simulation.rays import RaySums
-from sparsect.stack import Slices, slab_ranges
+from sparsect.stack import Slices, read_part, slab_ranges
 
 TINY = 1e-30
 
@@ -21,11 +21,18 @@ def _attenuation(images: Slices, mu_water: float | None) -> Tensor:
     return torch.tensor(mu_water * (1 + images / 1000) if mu_water else images)
 
 
+def _compared(whole: Scan, rows: slice, views: NDArray[np.intp], predicted: Slices) -> tuple[Slices, Slices]:
+    """What the prediction misses, and what was measured. Unmeasured rays count in neither."""
+    measured = whole.read(rows, views)
+    counts = True if whole.exposure is None else read_part(whole.exposure, rows.start, rows.stop, views) > 0
+    return (predicted - measured) * counts, measured * counts
+
+
 def _by_slice(whole: Scan, unseen: NDArray[np.intp], slabs: Iterable[Slices]) -> Iterator[float]:
     geometry, done = whole.geometry.take(unseen), 0
     for images in slabs:
-        measured = whole.read(slice(done, done + len(images)), unseen)
-        missed = project(_attenuation(images, whole.mu_water), geometry).numpy() - measured
+        predicted = project(_attenuation(images, whole.mu_water), geometry).numpy()
+        missed, measured = _compared(whole, slice(done, done + len(images)), unseen, predicted)
         errors, sizes = (np.linalg.norm(values, axis=(1, 2)) for values in (missed, measured))
         yield from (100 * errors / sizes.clip(min=TINY)).tolist()
         done += len(images)
@@ -51,8 +58,7 @@ def _by_volume(whole: Scan, used: ConeBeam, unseen: NDArray[np.intp], slabs: Ite
         predicted.add(done, _attenuation(images, whole.mu_water))
         done += len(images)
     for low, high in slab_ranges(geometry.data_shape, 0, geometry.detector_rows):
-        measured = whole.read(slice(low, high), unseen)
-        missed = predicted.read(low, high) - measured
+        missed, measured = _compared(whole, slice(low, high), unseen, predicted.read(low, high))
         squares += [np.square(values[inside[low:high]]).sum(dtype=np.float64) for values in (missed, measured)]
     if inside.any():
         yield 100 * float(np.sqrt(squares[0] / max(squares[1], TINY)))

@@ -17,12 +17,13 @@ Spikes = NDArray[np.float64]  # as `find_spikes` lists them
 FEWEST_VIEWS, FEWEST_BINS = 6, 16  # to tell a fault from the object
 # Heights, as shares of the object's largest line integral. Thin plates, seen edge on, make dark spikes of their own.
 BRIGHT_SPIKE, DARK_SPIKE = 0.03, 0.15
-OPAQUE = 3.5  # a line integral that no object a bin or two wide has
+OPAQUE = 7.0  # a line integral that no object a bin or two wide has
 AS_BRIGHT_AS_AIR = 0.05  # of its depth. No round hole lets a ray through so freely.
 LINGERING = 0.7  # of the views
 NEAR_AXIS = 2.5  # bins
 SUM_DEVIATIONS = 3
 STUCK_SHARE, STUCK_CONTRAST = 0.04, 6  # of the views in which a bin spikes, and over the count of the bins beside it
+STUCK_AT_A_LEVEL = 0.3  # the same share, for a value that an object could give
 FRAME_SHARE, FRAME_DEVIATIONS = 0.15, 12  # of the usual sum of a view, and in its median deviations
 MOST_SPIKES = 1 / 32  # of the rays
 
@@ -32,7 +33,7 @@ def largest_line_integral(views: Slices) -> float:
     some = np.abs(views[:: math.ceil(len(views) / 32)])
     # A few dense details in air are the object too, unless they are as narrow as a zinger.
     wide = minimum_filter1d(some, WIDEST_ZINGER + 1).max(1)
-    return float(max(np.median(np.percentile(some, 95, axis=1)), min(np.median(wide), OPAQUE)))
+    return float(max(np.median(np.percentile(some, 95, axis=1)), min(np.median(wide), OPAQUE / 2)))
 
 
 def step_in_bins(geometry: Geometry) -> float:
@@ -56,7 +57,9 @@ def find_bad_frames(views: Slices) -> Mask:
 
 
 def _impossible(value: Any, height: Any, largest: float) -> Any:
-    return (height > max(OPAQUE, largest / 2)) | ((height < -largest / 2) & (value < -AS_BRIGHT_AS_AIR * height))
+    """Whether a spike is as dark as a dead bin, or as bright as air in the middle of the object."""
+    dead = (value > OPAQUE) & (height > max(OPAQUE / 3, largest / 2))
+    return dead | ((height < -largest / 2) & (value < -AS_BRIGHT_AS_AIR * height))
 
 
 def _has_mirror_image(view: Slices, first: int, end: int, height: float, centre_bin: float) -> bool:
@@ -87,19 +90,26 @@ def _stuck_bins(views: Slices, spikes: Spikes, centre_bin: float, largest: float
         on_axis = abs((start + stop - 1) / 2 - centre_bin) <= NEAR_AXIS
         at_end = start <= 1 or stop >= len(view) - 1  # where only one side tells a spike from an edge
         doubtful = on_axis or at_end or _has_mirror_image(view, start, stop, height, centre_bin)
-        stuck[start:stop] |= not lingers and (
-            not doubtful or (impossible and (at_end or stop - start <= WIDEST_ZINGER))
-        )
+        narrow = stop - start <= WIDEST_ZINGER
+        if impossible:
+            stuck[start:stop] |= not lingers and (not doubtful or narrow or at_end)
+        else:
+            stuck[start:stop] |= not (lingers or doubtful) and narrow and len(own) > STUCK_AT_A_LEVEL * len(views)
     return stuck
 
 
-def _zingers(views: Slices, spikes: Spikes, darkest: float, largest: float) -> Mask:
+def _zingers(views: Slices, spikes: Spikes, largest: float, cone: bool) -> Mask:
     """The narrow spikes that show in one view alone."""
     _, first, end, height, shown = spikes.T
-    # Whatever the other views show, nothing lets more through than air.
-    below_air = views[tuple(spikes[:, :2].astype(int).T)] < np.minimum(height / 2, 0)
-    lone, bad = (end - first <= WIDEST_ZINGER) & ((shown == 0) | below_air), np.zeros(views.shape, bool)
-    chosen = spikes[lone & ((height < 0) | (height > darkest))]
+    value, bad = views[tuple(spikes[:, :2].astype(int).T)], np.zeros(views.shape, bool)
+    # Nothing lets more through than air.
+    below_air = (height < 0) & (value < np.maximum(height / 2, -DARK_SPIKE * largest))
+    certain = below_air | ((height > 0) & _impossible(value, height, largest) & (shown < 2))
+    alone = shown <= (np.abs(height) > DARK_SPIKE * largest)  # a faint spike is given the benefit of one view
+    # A bead crosses the rows of a cone beam, so it may show in this one for a single view.
+    likely = alone & ((height < 0) | ((height > DARK_SPIKE * largest) & (not cone)))
+    kept = (end - first <= WIDEST_ZINGER) & (certain | likely)
+    chosen = spikes[kept]
     if not len(chosen):
         return bad
     numbers, first, end = chosen[:, :3].astype(int).T
@@ -112,7 +122,7 @@ def _zingers(views: Slices, spikes: Spikes, darkest: float, largest: float) -> M
     real = (np.abs(off + excess) < np.abs(off) / 2) & (
         np.abs(off) > SUM_DEVIATIONS * np.median(np.abs(np.diff(without)))
     )
-    real = real[numbers] & (views[numbers, first] > -BRIGHT_SPIKE * largest) & (chosen[:, 3] < max(OPAQUE, largest))
+    real = real[numbers] & ~certain[kept]
     for number, start, stop in chosen[~real, :3].astype(int):
         bad[number, start:stop] = True
     return bad
@@ -131,9 +141,12 @@ def find_bad_rays(views: Slices, geometry: Geometry, largest: float | None = Non
     spikes = spikes[: find_spikes(np.ascontiguousarray(views), BRIGHT_SPIKE * largest, reach, spikes)]
     # An object that just fills the field falls off as suddenly at the detector's ends.
     numbers, first, end = spikes[:, :3].astype(int).T
-    falls = ((first == 0) | (end == views.shape[1])) & (spikes[:, 3] < 0) & (views[numbers, first] > spikes[:, 3] / 2)
-    # A bead crosses the rows of a cone beam, so it may show in this one for a single view.
-    bad = _zingers(views, spikes[~falls], max(DARK_SPIKE * largest, OPAQUE * isinstance(geometry, ConeBeam)), largest)
+    falls = (
+        ((first == 0) | (end == views.shape[1]))
+        & (spikes[:, 3] < 0)
+        & (views[numbers, first] > -BRIGHT_SPIKE * largest)
+    )
+    bad = _zingers(views, spikes[~falls], largest, isinstance(geometry, ConeBeam))
     bad[:, _stuck_bins(views, spikes[~falls], geometry.centre_bin, largest)] = True
     return bad
 

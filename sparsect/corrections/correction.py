@@ -104,7 +104,7 @@ def correct(
     Rays that are not finite count as unmeasured. Rows are corrected as they are read.
     """
     geometry, count, centre, notes = scan.geometry, len(scan.stack), unknown.centre, []
-    survey = Survey(scan.stack, geometry, persistent=centre)
+    survey = Survey(scan.stack, geometry, persistent=centre or unknown.air)
     if not survey.lit:
         raise InputError("The sinogram holds nothing but NaN, infinity or unlit rays.")
     frames = survey.shared_frames() if bad_rays and isinstance(geometry, ConeBeam) else None
@@ -145,6 +145,11 @@ def correct(
         needs_extension=scan.needs_extension
         or (truncation and is_truncated(map(survey.levelled, survey.solid.values()), geometry)),
     )
+
+
+def corrected(scan: Scan) -> Scan:
+    """With the default corrections, unless it has had them or is to do without."""
+    return correct(scan) if scan.needs_correction else scan
 
 
 _nothing_but = partial(correct, bad_rays=False, rings=False, tilt=False, direction=False, truncation=False)

@@ -98,7 +98,7 @@ def _spike_from(views: Any, number: int, first: int, least: float) -> tuple[int,
 
 @kernel
 def find_spikes(views: Any, least: float, reach: int, spikes: Any) -> int:
-    """Fill `spikes` with (view, first bin, end, height, whether both neighbouring views show it), and count them.
+    """Fill `spikes` with (view, first bin, end, height, neighbouring views that show it), and count them.
 
     A spike is over `least` high. A real detail moves by up to `reach` bins from view to view.
     """
@@ -115,8 +115,8 @@ def find_spikes(views: Any, least: float, reach: int, spikes: Any) -> int:
                     continue
                 end, height = _spike_from(views, number, first, least)
                 if height:
-                    shown = _shows(views[before], first, end, reach * abs(before - number), height)
-                    shown = shown and _shows(views[after], first, end, reach * abs(after - number), height)
+                    shown = 0 + _shows(views[before], first, end, reach * abs(before - number), height)
+                    shown += _shows(views[after], first, end, reach * abs(after - number), height)
                     spikes[count, 0], spikes[count, 1], spikes[count, 2] = number, max(first, 0), min(end, bins)
                     spikes[count, 3], spikes[count, 4] = height, shown
                     count, done = count + 1, end

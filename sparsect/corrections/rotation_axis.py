@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import WEDGE_RATIO, angular_coverage, distinct_angles, fold_angles
 from ..stack import Slices
+from .bad_rays import step_in_bins
 from .tilt import STEEPEST_DEG, middle_row, row_aspect
 
 Profile = NDArray[np.float64]
@@ -25,6 +26,7 @@ LEAST_OVERLAP = 0.04  # of the detector
 WORST_MATCH = 0.35
 CONSERVED = 0.02  # the deviation of the views' sums, up to which the object counts as staying in view
 LEAST_DRIFT_BINS, CHANCE = 0.4, 0.005  # of the axis over the rows that were looked at, for a tilt to count
+INTERPOLATION_ERROR = 0.15  # of a centre from opposite rays, over how far the object moves between views
 OUTLYING = 3  # times the usual distance of a row's axis from the line through all
 BETTER_LINE, ROUNDING_BINS = 0.6, 0.01
 WORTH_A_TRY, TILT_ROUNDS, SETTLED = 0.1, 4, 0.05
@@ -136,13 +138,17 @@ def _searchable(geometry: Geometry) -> bool:
     return not helical and geometry.bins >= 8 and len(distinct_angles(geometry.angles_deg).first) > 3
 
 
+def _by_mass(geometry: Geometry) -> bool:
+    """Half a turn has next to no opposite rays, and less has none."""
+    return geometry.conserves_mass and not angular_coverage(geometry.angles_deg).complete
+
+
 def centre_bins(sinograms: list[Slices], geometry: Geometry) -> Profile:
     """The bin that the axis projects to in each (views, bins), or NaN where that shows none."""
     if not _searchable(geometry):
         return np.full(len(sinograms), math.nan)
     plane = _plane(geometry)
-    # Half a turn has next to no opposite rays, and less has none.
-    by_mass = plane.conserves_mass and not angular_coverage(plane.angles_deg).complete
+    by_mass = _by_mass(plane)
     centres = np.array([_centre_of_mass(views, plane) if by_mass else math.nan for views in sinograms])
     if np.isnan(centres).any():
         rays = OppositeRays(plane)
@@ -163,8 +169,10 @@ def _line(heights: Profile, centres: Profile) -> tuple[Any, float]:
     return linregress(heights[near], centres[near]), float(usual)
 
 
-def _tilted(centres: Profile, heights: Profile, geometry: Geometry, upright: Callable[[Axis], Profile]) -> Axis | None:
-    """The axis through the rows' `centres`. `upright` gives them again, once the pictures are turned by an axis."""
+def _tilted(
+    centres: Profile, heights: Profile, least: float, geometry: Geometry, upright: Callable[[Axis], Profile]
+) -> Axis | None:
+    """The axis through the rows' `centres`, if it drifts by `least`. `upright` gives them for turned pictures."""
     shifted, shifted_off = _line(heights, centres)
     line, spanned, turned = shifted, heights, False
     if shifted.pvalue > WORTH_A_TRY:
@@ -180,7 +188,7 @@ def _tilted(centres: Profile, heights: Profile, geometry: Geometry, upright: Cal
         line, spanned = (trial, levers) if turned else (shifted, heights)
         if abs(trial.slope / slope - 1) < SETTLED:
             break
-    evident = line.pvalue < CHANCE and abs(line.slope) * np.ptp(spanned) > LEAST_DRIFT_BINS
+    evident = line.pvalue < CHANCE and abs(line.slope) * np.ptp(spanned) > least
     return Axis(float(line.intercept), float(line.slope), bool(turned)) if evident else None
 
 
@@ -199,9 +207,13 @@ def find_axis(
     def upright(axis: Axis) -> Profile:
         return np.concatenate([centre_bins([read(number, axis)], geometry) for number in numbers.tolist()])
 
-    axis = Axis(float(np.median(centres)))
-    if len(centres) >= 3 and np.ptp(np.percentile(centres, (10, 90))) > LEAST_DRIFT_BINS / 2:
-        axis = _tilted(centres, numbers - middle_row(geometry, rows), geometry, upright) or axis
+    axis, least = Axis(float(np.median(centres))), LEAST_DRIFT_BINS
+    if not _by_mass(geometry):
+        least += INTERPOLATION_ERROR * step_in_bins(geometry)
+    elif any(math.isnan(_centre_of_mass(sinograms[row], geometry)) for row in numbers.tolist()):
+        least += step_in_bins(geometry)  # where half a turn meets its mirror image, the object has moved by as much
+    if len(centres) >= 3 and np.ptp(np.percentile(centres, (10, 90))) > least / 2:
+        axis = _tilted(centres, numbers - middle_row(geometry, rows), least, geometry, upright) or axis
     return axis._replace(centre_bin=min(max(axis.centre_bin, 0), geometry.bins - 1))
 
 

@@ -46,12 +46,12 @@ class Survey:
                 contrasts[row] = 0 if rows.is_dead(row) else _contrast(views)
                 if rows.is_dead(row):
                     self.unlit.append(row)
-                elif count == ROWS or contrasts[row]:
+                elif len(self.lit) < ROWS or contrasts[row]:
                     self.lit[row] = views
             solid = sorted(
                 row for row, contrast in contrasts.items() if contrast > OBJECT_SHARE * max(contrasts.values())
             )
-            if not persistent or len(solid) >= ENOUGH_ROWS or count >= min(len(stack), MOST_ROWS):
+            if (self.lit and not persistent) or len(solid) >= ENOUGH_ROWS or count >= min(len(stack), MOST_ROWS):
                 break
             count = 2 * count - 1  # which keeps those read so far
         self.solid = {solid[rank]: self.lit[solid[rank]] for rank in spread_numbers(len(solid), 2 * ENOUGH_ROWS)}

@@ -157,7 +157,8 @@ def write_scan(path: PathName, scan: Scan, overwrite: bool = False, progress: Ca
         "slice_mm": scan.geometry.spacing_mm[0] if scan.is_cone_beam else scan.placement.slice_mm,
         "slice_centres_mm": scan.placement.centres_mm,
         "orientation": scan.placement.orientation,
-        "photons": scan.photons,
+        # The file has one dose for all rays. Without it the noise is estimated, which suits a bow tie better.
+        "photons": scan.photons if scan.exposure is None or np.isin(scan.exposure[:1], (0, 1)).all() else None,
         "mu_water": scan.mu_water,
         "simulated": scan.simulated,
         "study": json.dumps(scan.study) if scan.study else None,
