@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import requests
 import torch
+from memory import repeated, usage, write_raw_scan
 from peers import astra_operator
 
 import sparsect
@@ -26,6 +27,8 @@ from sparsect.simulation import benchmark_truth
 from sparsect_bundles.methods import DEFAULT_PROTOCOLS, load_method, packaged_bundle
 
 ROOT = Path(__file__).parents[1]
+OUTPUTS = ("out.nii", "out.nii.gz", "out.tif", "out.zarr", "dicom")
+IN_PYTHON = "import sparsect_bundles as b; b.reconstruct_to('{}', b.prepare('{}', '{}'), overwrite=True)"
 
 
 def seconds(call: Callable[[], Any]) -> float:
@@ -111,6 +114,41 @@ def interfaces(volume: sparsect.Volume, name: str, counts: list[int], folder: Pa
             )
 
 
+def cpu_seconds(volume: sparsect.Volume, slices: int, folder: Path) -> None:
+    """Whole processes, from their start: fbp on each kind of scan and to each format, and the cascade on one slice."""
+
+    def row(scan: str, method: str, output: str, both: bool = True) -> None:
+        options = f"reconstruct {scan} {output} --method {method} --overwrite"
+        ways = {"command line": ["-m", "sparsect_bundles.cli", *options.split()]}
+        if both:
+            ways["Python"] = ["-c", IN_PYTHON.format(output, scan, method)]
+        if method in DEFAULT_PROTOCOLS:
+            config = packaged_bundle(method) / "configs/inference.json"
+            settings = f"--dataset_dir {scan} --output_dir bundle".split()
+            ways["monai.bundle"] = ["-m", "monai.bundle", "run", "inference", "--config_file", str(config), *settings]
+        times = ", ".join(f"{way} {usage(folder, *arguments)[0]:.2f}" for way, arguments in ways.items())
+        print(f"{method}, {scan} to {output}: {times}", flush=True)
+
+    one, every = volume.part(0, 1), max(volume.shape[1:]) // 256
+    coarse = replace(one, stack=one.hu[:, ::every, ::every], spacing_mm=(one.spacing_mm[0] * every,) * 2)
+    coarse = replace(coarse, placement=sparsect.Placement.regular(1, coarse.spacing_mm[0]))
+    scan = sparsect.simulate(one, benchmark=True)
+    for count in 1, slices:
+        sparsect.write_scan(
+            folder / f"2d-{count}.npz", replace(scan, stack=scan.sinogram.repeat(count, 0), placement=None)
+        )
+        sparsect.write_scan(folder / f"3d-{count}.npz", sparsect.simulate(repeated(coarse, count), "cone60"))
+        write_raw_scan(folder / f"raw-{count}.h5", count, 360, 512)
+    for name in "2d-{}.npz", "3d-{}.npz", "raw-{}.h5":
+        usage(folder, "-c", IN_PYTHON.format(OUTPUTS[0], name.format(1), "fbp"))  # compiles
+        for count in 1, slices:
+            row(name.format(count), "fbp", OUTPUTS[0])
+    for output in OUTPUTS[1:]:
+        for count in 1, slices:
+            row(f"2d-{count}.npz", "fbp", output, both=False)
+    row("2d-1.npz", "cascade", OUTPUTS[1])
+
+
 @torch.no_grad()
 def plain_lsaae(network: LSAAE, scan: sparsect.Scan) -> np.ndarray:
     """Each window on its own, as in training."""
@@ -150,8 +188,13 @@ if __name__ == "__main__":
     parser.add_argument("image", type=Path, help="a CT volume of 512² slices, repeated as needed")
     parser.add_argument("--methods", nargs="+", default=list(DEFAULT_PROTOCOLS))
     parser.add_argument("--slices", nargs="*", type=int, default=[1, 16, 300], help="none skips the interfaces")
+    parser.add_argument("--cpu", action="store_true", help="only CPU seconds, by kind of scan and output format")
     options = parser.parse_args()
     source = sparsect.read_volume(options.image)
+    if options.cpu:
+        with TemporaryDirectory() as scratch:
+            cpu_seconds(source, max(options.slices), Path(scratch))
+        sys.exit()
     print(f"--help: {min(seconds(partial(command, None, 'sparsect_bundles.cli', '--help')) for _ in range(3)):.2f} s")
     for chosen in options.methods:
         against_plain(source, chosen)

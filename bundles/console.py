@@ -69,10 +69,7 @@ def notes_about(subject: str) -> Iterator[None]:
 
 
 def import_quickly(*modules: str) -> None:
-    """For a process of our own. Imports make no garbage, yet the collector would search all that they make.
-
-    It would do so again and again as they load, and once more as the process ends.
-    """
+    """For a process of our own. Imports make no garbage, yet the collector would search them again and again."""
     if all(name in sys.modules for name in modules):
         return
     gc.disable()
@@ -82,7 +79,16 @@ def import_quickly(*modules: str) -> None:
     finally:
         gc.freeze()
         gc.enable()
-    atexit.register(gc.freeze)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # whose bindings would list all that is left as leaks
+        gc.freeze()
+
+
+def exit_quickly() -> None:
+    """For a process of our own. Its memory goes with it, so the collector need not search that at the end."""
+    atexit.register(_skip_last_collection)
 
 
 def _exit(number: int, frame: object) -> None:

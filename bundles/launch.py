@@ -10,7 +10,7 @@ from sparsect.errors import InputError
 
 from .config import running_parser
 from .config_checks import check_keys
-from .console import STOP_SIGNALS, explain, one_line_errors, unwind_on_signals
+from .console import STOP_SIGNALS, exit_quickly, explain, one_line_errors, unwind_on_signals
 
 # The command line hands these over as text, and "false" would count as true.
 JSON_WORDS = {"true": True, "false": False, "null": None}
@@ -24,6 +24,7 @@ def _as_a_command() -> Iterator[None]:
         yield
         return
     unwind_on_signals()
+    exit_quickly()
     try:
         with one_line_errors():
             yield

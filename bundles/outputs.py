@@ -66,8 +66,11 @@ def write_outputs(
     """`volumes` describe the image and perhaps its error, by their paths. `writing` is for `volume_writer`."""
     takers: list[list[Write]] = [[] for _ in volumes]  # of each layer's slabs, in order
     drafts: dict[int, Path] = {}  # of the layers that workers write in their final form
-    # The blocks are kept until every output is in its place.
-    with ExitStack() as blocks, ExitStack() as outputs:
+    with ExitStack() as outputs:
+        if shared:  # first, so that the blocks are kept until every output is in its place
+            from .distributed.blocks import private_folder
+
+            writing["drafts_in"] = folder = outputs.enter_context(private_folder(_resolved(next(iter(volumes)))))
         if preview:
             from .preview import preview_writer  # only this should pay for importing matplotlib
 
@@ -94,9 +97,6 @@ def write_outputs(
                     hand_on(layer, piece[layer])
                 progress(len(piece.values))
             return
-        from .distributed.blocks import private_folder
-
-        folder = blocks.enter_context(private_folder(_resolved(next(iter(volumes)))))
         store = shared.store_in(folder, list(volumes.values()), [is_zarr(path) for path in volumes])
 
         def take(block: range) -> None:

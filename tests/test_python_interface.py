@@ -9,7 +9,7 @@ import pytest
 
 import sparsect
 from sparsect import InputError
-from sparsect_bundles import prepare, reconstruct
+from sparsect_bundles import prepare, reconstruct, reconstruct_to
 from sparsect_bundles.cli.reconstruct import reconstruct as command
 from sparsect_bundles.methods import SCAN_OPTIONS
 
@@ -33,6 +33,7 @@ def test_every_option_of_the_command_has_its_keyword():
     writing = {"output", "uncertainty", "patient_from", "overwrite"}
     assert inspect.signature(command).parameters.keys() <= {
         *inspect.signature(prepare).parameters,
+        *inspect.signature(reconstruct_to).parameters,
         *SCAN_OPTIONS,
         *writing,
     }

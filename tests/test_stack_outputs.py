@@ -18,7 +18,7 @@ from sparsect import InputError, Placement, Volume
 from sparsect.files import ome_zarr, tiff_stack
 from sparsect.files.raw import is_scan, open_recording
 from sparsect.stack import LazyStack
-from sparsect_bundles import find_inputs
+from sparsect_bundles import InferenceEvaluator, ScanInferer, find_inputs, load_method, reconstruct
 from sparsect_bundles.training.index import index_folder
 from sparsect_transforms import LoadCT
 
@@ -182,6 +182,16 @@ def test_commands_and_training_take_them_as_images(tmp_path, cli, name):
     (entry,), skipped = index_folder(image.parent)
     assert not skipped and np.array_equal(entry.open().hu, truth.hu)
     assert [found.name for found in (*find_inputs(image.parent), *find_inputs(image))] == ["out", "out"]
+
+
+@pytest.mark.parametrize("ending", ["tif", "zarr"])
+def test_inference_takes_raw_projections_to_either_format(tmp_path, ending):
+    folder, network = raw_files.save(tmp_path / "raw/ball", "view_{:03}.tif", raw_files.VIEWS[:, 16:19]), load_method()
+    network.stages = 1
+    settings = {"output_dir": str(tmp_path / "out"), "output_format": ending, "scan_options": {"arc_deg": 360}}
+    InferenceEvaluator("cpu", find_inputs(folder.parent), network, ScanInferer("cpu"), "sparse45", **settings).run()
+    written = sparsect.read_volume(tmp_path / f"out/ball_cascade.{ending}")
+    assert np.array_equal(written.values, reconstruct(folder, network, arc=360).values)
 
 
 def test_inference_finds_each_raw_scan_once(tmp_path):

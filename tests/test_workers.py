@@ -2,12 +2,14 @@
 
 import os
 import signal
+import socket
 import stat
 import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
 
+import dask
 import h5py
 import numpy as np
 import phantoms
@@ -15,12 +17,14 @@ import psutil
 import pytest
 import raw_files
 import torch
+from distributed import LocalCluster
 from test_cone_methods import scan_of
 
 import sparsect
 from sparsect import InputError
 from sparsect_bundles import load_method, prepare, reconstruct, reconstruct_to
 from sparsect_bundles.distributed import worker
+from sparsect_bundles.distributed.blocks import private_folder
 from sparsect_bundles.distributed.cluster import LOOPBACK, local_cluster
 from sparsect_bundles.distributed.fingerprint import fingerprint
 from sparsect_bundles.distributed.sharing import SharedJob
@@ -163,8 +167,8 @@ def test_a_workers_error_ends_the_run_and_leaves_nothing(tmp_path, cluster):
 @slow
 def test_our_cluster_listens_on_loopback_alone(cluster):
     processes = [psutil.Process(), *(psutil.Process(nanny.pid) for nanny in cluster.workers.values())]
-    sockets = [socket for process in processes for socket in process.net_connections("inet")]
-    assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {LOOPBACK}
+    sockets = [one for process in processes for one in process.net_connections("inet")]
+    assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {LOOPBACK}
     assert cluster.scheduler_address.startswith("tls://")
 
 
@@ -197,6 +201,25 @@ def test_the_command_starts_its_own_workers(tmp_path, cli):
     ]
     assert said[0] == said[1] and dict(os.environ) == environment
     assert np.array_equal(sparsect.read_volume(tmp_path / "out.tif").hu, reconstruct(scan, "fbp").hu)
+
+
+@slow
+def test_the_command_joins_a_scheduler_whose_worker_has_several_threads(tmp_path, cli):
+    scan, ports = raw_scan(tmp_path / "raw.h5"), {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", **ports) as theirs:
+        options = f"--method fbp --slab-size 1 --scheduler {theirs.scheduler_address}"
+        cli("reconstruct", scan, tmp_path / "out.zarr", *options.split())
+    assert np.allclose(sparsect.read_volume(tmp_path / "out.zarr").values, reconstruct(scan, "fbp").values, atol=1e-7)
+
+
+@slow
+def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
+    job = prepare(scan := planar_scan(tmp_path / "scan.npz"), "fbp")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind((LOOPBACK, 0))
+        with pytest.raises(InputError, match="No Dask scheduler answers"):
+            reconstruct_to(tmp_path / "out.zarr", job, scheduler="tcp://{}:{}".format(*deaf.getsockname()))
+    assert list(tmp_path.iterdir()) == [scan]
 
 
 @slow
@@ -234,6 +257,19 @@ def test_only_the_same_command_on_the_same_files_finds_the_same_blocks(tmp_path)
     os.utime(scan, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert scan.stat().st_size == before.st_size
     assert len({*stores, store()}) == len(stores) + 1
+
+
+def test_the_private_folder_has_one_run_and_no_link(tmp_path):
+    output = tmp_path / "out.tif"
+    (tmp_path / ".out.tif.blocks/.partial-of-a-killed-run").mkdir(parents=True)
+    with private_folder(output) as folder:
+        assert [path.name for path in folder.iterdir()] == ["lock"]
+        with pytest.raises(InputError, match="Another run"), private_folder(output):
+            pass
+        assert folder.exists()
+    folder.symlink_to(tmp_path)
+    with pytest.raises(InputError, match="is a link"), private_folder(output):
+        pass
 
 
 def test_what_workers_cannot_do_is_refused_before_they_start(tmp_path):

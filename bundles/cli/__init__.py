@@ -2,7 +2,7 @@
 
 import typer
 
-from ..console import one_line_errors, show_notes, unwind_on_signals
+from ..console import exit_quickly, one_line_errors, show_notes, unwind_on_signals
 from . import ablate, assess, compare, demo, inspect, reconstruct, serve, simulate
 
 app = typer.Typer(
@@ -28,5 +28,6 @@ app.add_typer(serve.app, name="serve")
 def main() -> None:
     show_notes()
     unwind_on_signals()
+    exit_quickly()
     with one_line_errors():
         app()

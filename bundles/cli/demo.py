@@ -5,7 +5,7 @@ from typer import Option
 
 import sparsect
 
-from ..console import progress_bar, say
+from ..console import import_quickly, progress_bar, say
 from .options import Device
 
 SLICE = "J2K_pixelrep_mismatch.dcm"  # a real head CT that comes with pydicom
@@ -15,6 +15,7 @@ def demo(
     output: Annotated[Path, Option(help="The folder for the picture.")] = Path("sparsect-demo"), device: Device = None
 ) -> None:
     """Simulate a 45-view scan of a real slice, reconstruct it, and save a picture."""
+    import_quickly("sparsect_bundles.methods")
     import torch
     from pydicom.data import get_testdata_file
 

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..console import import_quickly
 from . import scan_options as reading
 from .options import Device, Overwrite
 
@@ -32,6 +33,7 @@ def inspect(
 ) -> None:
     """Say what a scan holds and needs, and picture one slice at a few places of the axis."""
     options = dict(locals())
+    import_quickly("sparsect_bundles.inspection")
     from ..inspection import inspect_scan
 
     inspect_scan(**options)

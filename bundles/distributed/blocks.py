@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from sparsect import InputError, Volume
-from sparsect.files.atomic import staged
+from sparsect.files.atomic import DRAFT_PREFIX, staged
 from sparsect.files.ome_zarr import Pyramid
 from sparsect.quality.misfit import Fit
 from sparsect.reconstruction import Piece, Tally
@@ -100,6 +100,8 @@ def private_folder(output: Path) -> Iterator[Path]:
     finished = False
     try:
         with lock:
+            for draft in folder.glob(f"{DRAFT_PREFIX}*"):  # of a run that was killed outright
+                shutil.rmtree(draft)
             yield folder
         finished = True
     finally:

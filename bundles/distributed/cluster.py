@@ -39,6 +39,7 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
             security=True,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
+            preload=[f"{__package__}.preload"],
             memory_limit=None,  # blocks bound it, and Dask would pause a worker that has nothing to spill
             silence_logs=logging.CRITICAL,
         ) as cluster,

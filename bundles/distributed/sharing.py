@@ -81,7 +81,14 @@ class SharedJob:
         method = deepcopy(job.method).cpu() if isinstance(job.method, torch.nn.Module) else job.method
         place = BlockStore(store.folder, store.layers, store.first)
         order = Order(
-            self.recipe, cloudpickle.dumps(method), job.slab_size, job.fall_back, job.slices, job.shape, place
+            self.recipe,
+            cloudpickle.dumps(method),
+            job.slab_size,
+            job.fall_back,
+            job.slices,
+            job.shape,
+            place,
+            __version__,
         )
         try:
             file.write_bytes(cloudpickle.dumps(order))

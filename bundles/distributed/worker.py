@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from distributed import get_worker
 
-from sparsect import InputError, Reconstruction
+from sparsect import InputError, Reconstruction, __version__
 from sparsect.devices import Device, choose_device
 from sparsect.reconstruction import Piece, Tally
 
@@ -33,6 +33,7 @@ class Order(NamedTuple):
     slices: slice
     shape: tuple[int, ...]
     store: BlockStore
+    release: str
 
 
 def _own_device(device: Device, name: object) -> torch.device:
@@ -48,6 +49,8 @@ def _open(file: Path) -> tuple[Order, Callable[[range], tuple[Piece, Tally]]]:
     if not file.exists():
         raise InputError(f"A worker cannot see {file.parent}. Put the scan and the output where all machines do.")
     order: Order = pickle.loads(file.read_bytes())
+    if order.release != __version__:
+        raise InputError(f"A worker has sparsect {__version__}, and this machine {order.release}; install the same.")
     recipe = order.recipe
     if recipe.overlay:
         import_beside(recipe.overlay)

@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from ..errors import InputError
 from .faults import PathName
 
+DRAFT_PREFIX = ".partial-"
+
 IsOurs = Callable[[Path], bool]
 
 
@@ -54,12 +56,20 @@ def free_name(path: Path) -> Path:
 
 @contextmanager
 def staged(
-    path: PathName, overwrite: bool = False, folder: IsOurs | None = None, inputs: Collection[Path] = ()
+    path: PathName,
+    overwrite: bool = False,
+    folder: IsOurs | None = None,
+    inputs: Collection[Path] = (),
+    drafts_in: Path | None = None,
 ) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which takes its place if the block succeeds."""
+    """Yield a scratch path beside `path`, which takes its place if the block succeeds.
+
+    It lies in the folder `drafts_in` if that is beside `path` too, since a rename cannot leave its file system.
+    """
     target = check_target(path, overwrite, folder, inputs)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+    place = drafts_in if drafts_in and drafts_in.parent == target.parent else target.parent
+    with TemporaryDirectory(prefix=DRAFT_PREFIX, dir=place) as scratch:
         draft = Path(scratch, target.name)
         if folder:
             draft.mkdir()

@@ -74,6 +74,7 @@ def staged_volume(
     patient_from: PathName | None = None,
     series: str | int | None = None,
     inputs: Iterable[PathName] = (),
+    drafts_in: Path | None = None,
 ) -> Iterator[tuple[Path, str | None]]:
     """Yield the draft that takes `path`'s place, and the DICOM file whose patient it gets.
 
@@ -87,7 +88,8 @@ def staged_volume(
         from .dicom_reader import patient_files
 
         patient = patient_files(existing(patient_from), series)
-    with staged(path, overwrite, folder, volume.placement.sources + absolute_paths([*patient, *inputs])) as draft:
+    protected = volume.placement.sources + absolute_paths([*patient, *inputs])
+    with staged(path, overwrite, folder, protected, drafts_in) as draft:
         yield draft, patient[0] if patient else None
 
 
@@ -99,10 +101,11 @@ def volume_writer(
     patient_from: PathName | None = None,
     series: str | int | None = None,
     inputs: Iterable[PathName] = (),
+    drafts_in: Path | None = None,
 ) -> Iterator[Write]:
     """Yield a function that takes `volume`'s slabs in turn. `path` is NIfTI, TIFF, OME-Zarr or a new DICOM folder."""
     with (
-        staged_volume(path, volume, overwrite, patient_from, series, inputs) as (draft, patient_file),
+        staged_volume(path, volume, overwrite, patient_from, series, inputs, drafts_in) as (draft, patient_file),
         _writer(path, draft, volume, patient_file) as write,
     ):
         yield write
