@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-slow lint benchmarks label deploy
+.PHONY: install demo test test-slow lint benchmarks gpu-check label deploy
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ lint: .venv/dev
 benchmarks: .venv/dev
 	$(PIP) --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/projector.py
+
+gpu-check: .venv/installed
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

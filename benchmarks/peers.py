@@ -59,6 +59,8 @@ def peers(geometry: Geometry, device: str) -> dict[str, dict[str, Peer]]:
             "gpu": gpu,
             "ncore": torch.get_num_threads(),
         }
+        # It compiles on its first call, which must not be taken for a long one.
+        fbp_reconstruction(np.ones((geometry.views, 8), np.float32), 3.5, **options)
         found["fbp"]["algotom"] = _each(lambda views: fbp_reconstruction(views, (size - 1) / 2, **options))
         found["fbp"]["ASTRA"] = _each(lambda views: operator.reconstruct("FBP_CUDA" if gpu else "FBP", views))
         if not gpu:
