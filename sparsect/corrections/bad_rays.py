@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import find_objects, label, median_filter, minimum_filter1d
 
 from ..geometry import ConeBeam, Geometry
+from ..geometry.angles import angular_coverage
 from ..stack import Slices
 from .ray_kernels import SUPPORT, WIDEST_ZINGER, fill_gaps, find_spikes
 
@@ -23,7 +24,7 @@ LINGERING = 0.7  # of the views
 NEAR_AXIS = 2.5  # bins
 SUM_DEVIATIONS = 3
 STUCK_SHARE, STUCK_CONTRAST = 0.04, 6  # of the views in which a bin spikes, and over the count of the bins beside it
-STUCK_AT_A_LEVEL = 0.3  # the same share, for a value that an object could give
+STUCK_AT_A_LEVEL = 0.3  # the same share, for a value that an object could give, without opposite views
 FRAME_SHARE, FRAME_DEVIATIONS = 0.15, 12  # of the usual sum of a view, and in its median deviations
 MOST_SPIKES = 1 / 32  # of the rays
 
@@ -72,18 +73,21 @@ def _has_mirror_image(view: Slices, first: int, end: int, height: float, centre_
     return bool(((there - (before + after) / 2) / height > SUPPORT).any())
 
 
-def _stuck_bins(views: Slices, spikes: Spikes, centre_bin: float, largest: float) -> Mask:
+def _stuck_bins(views: Slices, spikes: Spikes, geometry: Geometry, largest: float) -> Mask:
     """The bins that spike again and again. A real detail wanders, or has its mirror image across the axis."""
     numbers, first, end = spikes[:, :3].astype(int).T
     starts, stuck = np.bincount(first, minlength=views.shape[1]), np.zeros(views.shape[1], bool)
     beside = np.maximum(np.r_[0, starts[:-1]], np.r_[starts[1:], 0])
     often = (starts >= max(4, STUCK_SHARE * len(views))) & (starts > STUCK_CONTRAST * beside)
     sums = views.sum(1, dtype=np.float64) if often.any() else np.empty(0)
+    centre_bin, helical = geometry.centre_bin, isinstance(geometry, ConeBeam) and geometry.helix
+    full_turn = often.any() and not helical and angular_coverage(geometry.angles_deg).complete
     for start in np.flatnonzero(often).tolist():
         own = np.flatnonzero(first == start)
         typical = own[np.argsort(spikes[own, 3])[len(own) // 2]]
         stop, height = end[typical], spikes[typical, 3]
-        view = views[numbers[own[:: 1 + len(own) // 32]]].mean(0)
+        some = numbers[own[:: 1 + len(own) // 32]]
+        view, opposite = views[some].mean(0), views[some - len(views) // 2].mean(0)
         impossible = _impossible(view[start:stop].min(), height, largest)
         # A detail that only lingers here adds as much to the other views.
         lingers = len(own) < LINGERING * len(views) and np.ptp(np.percentile(sums, (2, 98))) < abs(height) / 2
@@ -94,7 +98,9 @@ def _stuck_bins(views: Slices, spikes: Spikes, centre_bin: float, largest: float
         if impossible:
             stuck[start:stop] |= not lingers and (not doubtful or narrow or at_end)
         else:
-            stuck[start:stop] |= not (lingers or doubtful) and narrow and len(own) > STUCK_AT_A_LEVEL * len(views)
+            unseen = full_turn and not _has_mirror_image(opposite, start, stop, height, centre_bin)
+            persists = unseen or len(own) > STUCK_AT_A_LEVEL * len(views)
+            stuck[start:stop] |= bool(persists) and narrow and not (lingers or doubtful)
     return stuck
 
 
@@ -147,7 +153,7 @@ def find_bad_rays(views: Slices, geometry: Geometry, largest: float | None = Non
         & (views[numbers, first] > -BRIGHT_SPIKE * largest)
     )
     bad = _zingers(views, spikes[~falls], largest, isinstance(geometry, ConeBeam))
-    bad[:, _stuck_bins(views, spikes[~falls], geometry.centre_bin, largest)] = True
+    bad[:, _stuck_bins(views, spikes[~falls], geometry, largest)] = True
     return bad
 
 

@@ -24,13 +24,16 @@ AIR, FEWEST_AIR_BINS = 0.02, 6  # of the largest line integral, and how many suc
 AIR_RATIO = 4  # by which the gains may vary more behind the object
 RESPONSE = 0.01  # of a line integral, which a bin may be off by although its gain is right
 STRONG = 6.0  # a single stripe's bend, over the spread between the groups and over the usual bend
-LONE, BEYOND_CHANCE = 3.0, 3.0  # a bend over that across the axis, and over the usual one
+LONE = 3.0  # the same, over the bend across the axis
 WIDEST_STRIPE = 64
 NEARBY = 69  # bins whose gains vary alike
 LAYERED = 0.45, 0.7  # how far the signs agree across the axis, from chance at most to a certain pattern
 NARROWEST_ARC_DEG = 120  # over less, an edge of the object may stand still
-STIFFNESS = 0.05  # the least bend that the object is allowed, over the gains' deviation
-ROUNDS = 4
+STIFFNESS = 0.03  # the least bend that the object is allowed, over the gains' deviation
+ROUNDS = 6
+# Inside a round edge, the squared bends fall with the cube of the distance. Less than all of them count, so that
+# those which chance made alike on both sides fade from round to round.
+TAIL = 0.4 * np.arange(1.0, 25) ** -3
 
 
 def _standing_bends(views: Slices) -> tuple[Profile, Profile, Profile]:
@@ -114,10 +117,10 @@ def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None
     gain_variance, bands = np.pad(bend_variance, 1, "edge") / SECOND_DIFFERENCE_GAIN, _bands(bends, lone)
     bends, least = bends - np.diff(bands, 2), error + np.square(STIFFNESS * usual)
     # The object may bend as much as it is left to on both sides of the axis.
-    own = (np.square(size) - np.square(BEYOND_CHANCE * usual)).clip(min=0)
+    own, before_axis = np.square(size), np.arange(1, len(size) + 1) < centre_bin
     for _ in range(ROUNDS):
-        offsets = _likeliest(
-            bends, least + np.fmin(own, _opposite(maximum_filter1d(own, 3), centre_bin)), gain_variance
-        )
+        own = np.where(before_axis, np.convolve(own, TAIL)[: len(own)], np.convolve(own, TAIL[::-1])[-len(own) :])
+        shared = np.fmin(own, _opposite(maximum_filter1d(own, 3), centre_bin))
+        offsets = _likeliest(bends, least + shared, gain_variance)
         own = np.square(bends - np.diff(offsets, 2))
     return (bands + offsets).astype(np.float32)
