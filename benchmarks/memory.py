@@ -57,7 +57,7 @@ def repeated(source: sparsect.Volume, slices: int) -> sparsect.Volume:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", type=Path, nargs="?", help="a CT volume of 512² slices, repeated as needed")
-    parser.add_argument("--slices", nargs="+", type=int, default=[500, 2000])
+    parser.add_argument("--slices", nargs="+", type=int, default=[200, 2000])
     parser.add_argument("--views", type=int, default=720, help="of the raw scan")
     parser.add_argument("--bins", type=int, default=256, help="of the raw scan")
     parser.add_argument("--method", default="fbp")

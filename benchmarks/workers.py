@@ -40,7 +40,7 @@ def run(scan: Path, output: Path, method: str, workers: int) -> tuple[float, flo
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="tv")
-    parser.add_argument("--seconds", type=float, default=60, help="of work for one worker")
+    parser.add_argument("--seconds", type=float, default=50, help="of work for one worker")
     options = parser.parse_args()
     torch.set_num_threads(1)
     one_slice = sparsect.simulate(sparsect.read_volume(get_testdata_file(SLICE, download=False)))
