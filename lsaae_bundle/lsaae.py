@@ -162,12 +162,9 @@ class LSAAE(Network):
         windows = neighbours(slab.wanted, len(images), self.radius, self.interval)
         if isinstance(stage, TwoStep):
             # Neighbouring windows share two of their three triplets.
-            triplets, windows = windows.unfold(1, 3, 1).flatten(0, 1).unique(dim=0, return_inverse=True)
-            images, windows, stage = (
-                self._on_windows(stage.first, images, triplets)[:, 0],
-                windows.view(-1, 3),
-                stage.second,
-            )
+            triplets, numbers = windows.unfold(1, 3, 1).flatten(0, 1).unique(dim=0, return_inverse=True)
+            images = self._on_windows(stage.first, images, triplets)[:, 0]
+            windows, stage = numbers.view(-1, 3), stage.second
         restored = images[windows] if stage is None else self._on_windows(stage, images, windows)
         return Images(restored[:, 0].clamp(min=0) * (slab.mu_water * IMAGE_WATERS))
 

@@ -259,6 +259,13 @@ def test_only_the_same_command_on_the_same_files_finds_the_same_blocks(tmp_path)
     assert len({*stores, store()}) == len(stores) + 1
 
 
+def test_a_scan_in_memory_is_known_by_its_values():
+    first, again, other = (scan_of("circle")[0] for _ in range(3))
+    again.stack[:] = other.stack[:] = first.stack
+    other.stack[3, 2, 1] += 1e-3
+    assert fingerprint(first) == fingerprint(again) != fingerprint(other)
+
+
 def test_the_private_folder_has_one_run_and_no_link(tmp_path):
     output = tmp_path / "out.tif"
     (tmp_path / ".out.tif.blocks/.partial-of-a-killed-run").mkdir(parents=True)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ class _ByContent(Pickler):
     """A plain pickle names tensors by their address and lists sets in any order, so it differs from run to run."""
 
     def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, UUID):  # a placement draws one, which leaves no trace in a block
+            return "UUID"
         if isinstance(value, torch.Tensor):
             content = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
