@@ -83,6 +83,13 @@ def test_rings_go(geometry, seed):
     assert fbp(left, geometry).norm() < 0.4 * fbp(0 * clean + gains, geometry).norm()
 
 
+def test_stripes_that_grow_during_the_scan_go():
+    clean, growth = noisy(exact(HALF_TURN)), np.linspace(0, 0.04, HALF_TURN.views)[:, None]
+    stripes = growth * np.random.default_rng(0).standard_normal(HALF_TURN.bins)
+    left = remove_rings(Scan(clean + stripes, HALF_TURN)).sinogram[0] - clean
+    assert fbp(left, HALF_TURN).norm() < 0.4 * fbp(stripes, HALF_TURN).norm()  # its mean alone would leave half
+
+
 @pytest.mark.parametrize("width", [1, 2, 7])
 def test_one_strong_stripe_goes(width):
     clean = noisy(exact(FAN))

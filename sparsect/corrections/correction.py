@@ -66,7 +66,7 @@ def _detector_notes(rows: DetectorRows, survey: Survey) -> list[str]:
         )
     if survey.unlit:
         notes.append(f"Unlit detector rows, such as row {survey.unlit[0]}, were filled in from the nearest lit ones.")
-    if found and (size := np.sqrt(np.mean([np.square(one.rings).mean() for one in found]))) > FAINTEST_RINGS:
+    if found and (size := np.sqrt(np.mean([np.square(one.rings[0]).mean() for one in found]))) > FAINTEST_RINGS:
         notes.append(f"Removed rings: {among}, the bins' gains were off by {size:.2%} RMS.")
     return notes
 

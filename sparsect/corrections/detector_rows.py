@@ -11,7 +11,7 @@ from ..geometry import ConeBeam, Geometry
 from ..stack import ALL, LazyStack, Slices, Stack, Views, empty_part, read_part
 from .air import Air
 from .bad_rays import Mask, find_bad_frames, find_bad_rays, interpolate_rays
-from .rings import ring_offsets
+from .rings import progress, ring_offsets
 from .tilt import middle_row
 
 KEPT_ROWS = 256  # whose findings are remembered in 2D. A cone's blocks come back to any row.
@@ -23,7 +23,7 @@ class Findings(NamedTuple):
     """What is wrong with one row. That is far less to keep than the row itself."""
 
     air: Slices | None  # (views, 1), to subtract
-    rings: Slices  # (bins,), to subtract
+    rings: Slices  # as `ring_offsets` gives them
     rays: NDArray[np.intp]  # the unmeasured ones, as view × bins + bin
     values: Slices  # that stand in for them
     unlit: bool = False
@@ -56,6 +56,7 @@ class DetectorRows:
 
     def __post_init__(self) -> None:
         self._order = view_order(self.geometry)
+        self._progress = progress(len(self._order))[np.argsort(self._order)]
 
     def _geometry_at(self, row: int) -> Geometry:
         if not self.bins_per_row:
@@ -63,15 +64,20 @@ class DetectorRows:
         shift = self.bins_per_row * (row - middle_row(self.geometry, len(self.stack)))
         return replace(self.geometry, centre_bin=np.clip(self.geometry.centre_bin + shift, 0, self.geometry.bins - 1))
 
+    def _subtract(self, values: Slices, rings: Slices, views: Views) -> None:
+        values -= rings[0]
+        if rings[1].any():
+            values -= self._progress[views] * rings[1]
+
     def _examine(self, row: int, given: Slices) -> Findings:
         views, geometry, order = given[self._order], self._geometry_at(row), self._order
-        bad, rings, air = ~np.isfinite(views), np.zeros(geometry.bins, np.float32), None
+        bad, rings, air = ~np.isfinite(views), np.zeros((2, geometry.bins), np.float32), None
         unlit, blank = (
             np.count_nonzero(bad) > UNLIT_SHARE * bad.size,
             bool(views[0, 0] == views[-1, -1] and not np.ptp(views)),
         )
         if unlit or blank:
-            return Findings(air, rings, np.empty(0, np.intp), rings[:0], bool(unlit), blank)
+            return Findings(air, rings, np.empty(0, np.intp), rings[0, :0], bool(unlit), blank)
 
         def leave_out(more: Mask) -> bool:
             if found := bool(more.any()):
@@ -88,7 +94,7 @@ class DetectorRows:
             leave_out((find_bad_frames(views) if self.frames is None else self.frames)[:, None])
             again = leave_out(find_bad_rays(views, geometry, self.largest))
         if self.rings and (rings := ring_offsets(views, geometry, self.largest)).any():
-            views -= rings
+            self._subtract(views, rings, order)
             again = self.bad_rays
         if again:  # the first faults hid others
             bad |= find_bad_rays(views, geometry, self.largest)
@@ -140,7 +146,7 @@ class DetectorRows:
             if not (dead or found.air is not None or found.rings.any() or found.rays.size):
                 continue
             part = given.copy() if part is given else part  # a stack may hand out its own memory
-            part[number] -= found.rings
+            self._subtract(part[number], found.rings, views)
             if found.air is not None:
                 part[number] -= found.air[views]
             where, values = self._unmeasured(found, views)

@@ -30,16 +30,16 @@ NEARBY = 69  # bins whose gains vary alike
 LAYERED = 0.45, 0.7  # how far the signs agree across the axis, from chance at most to a certain pattern
 NARROWEST_ARC_DEG = 120  # over less, an edge of the object may stand still
 STIFFNESS = 0.03  # the least bend that the object is allowed, over the gains' deviation
+BINNED = 3
 ROUNDS = 6
 # Inside a round edge, the squared bends fall with the cube of the distance. Less than all of them count, so that
 # those which chance made alike on both sides fade from round to round.
 TAIL = 0.4 * np.arange(1.0, 25) ** -3
 
 
-def _standing_bends(views: Slices) -> tuple[Profile, Profile, Profile]:
+def _standing_bends(groups: Profile) -> tuple[Profile, Profile, Profile]:
     """Each bin's second difference as far as it stays the same, its squared standard error, and its spread."""
-    groups = np.stack([group.mean(0) for group in np.array_split(views, min(GROUPS, len(views)))])
-    bends = np.diff(groups.astype(np.float64), 2)
+    bends = np.diff(groups, 2)
     squares = np.square(bends - np.median(bends, 0))
     # A group counts for less where an edge of the object passes through it, or where its rays are noisy.
     roughness = uniform_filter1d(squares, 5).clip(min=0)
@@ -74,7 +74,7 @@ def _opposite(profile: Profile, centre_bin: float, order: int = 1) -> Profile:
 
 
 def _usual_bend(
-    bends: Profile, error: Profile, centre_bin: float, level: Profile, largest: float
+    bends: Profile, error: Profile, centre_bin: float, air: NDArray[np.bool_], response: float
 ) -> tuple[Profile, bool]:
     """The deviation of the bends that errors in gain make around each bin, and whether there evidently are such."""
     # A round object's bends are smooth, or the same across the axis.
@@ -88,31 +88,28 @@ def _usual_bend(
     # Layers as fine as the bins, as in a wound battery, look lopsided once they are sampled. Their signs still agree.
     agreement = uniform_filter1d(np.nan_to_num(np.sign(detail * _opposite(detail, centre_bin, 3))), NEARBY)
     usual *= np.interp(agreement, LAYERED, (1, 0))
-    if np.count_nonzero(air := maximum_filter1d(level, 5)[1:-1] < AIR * largest) >= FEWEST_AIR_BINS:
-        # An error in gain shows in air too. One in the detector's response grows with the line integral.
+    if np.count_nonzero(air) >= FEWEST_AIR_BINS:
+        # An error in gain shows in air too. One in the detector's `response` grows with the line integral.
         in_air = AIR_RATIO * np.median(uneven[air]) / NORMAL_MEDIAN
-        usual = np.minimum(usual, in_air + RESPONSE * SECOND_DIFFERENCE_GAIN**0.5 * level.max())
+        usual = np.minimum(usual, in_air + SECOND_DIFFERENCE_GAIN**0.5 * response)
     return usual, bool(evident and np.median(lopsided) > LOPSIDED * np.median(np.abs(bends)))
 
 
-def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None) -> Slices:
-    """What to subtract from each bin of (views, bins), which are in order of angle. A clean scan gets zeros.
+def _stripes(groups: Profile, centre_bin: float, largest: float, bold: bool) -> Profile:
+    """What all the `groups` of views share, and the object cannot explain.
 
-    `largest` is the largest line integral of the whole scan, by default that of these views.
+    Only if `bold` does that include single stripes, and those that do not show in air.
     """
-    none = np.zeros(views.shape[1], np.float32)
-    if len(views) < FEWEST_VIEWS or views.shape[1] < FEWEST_BINS:
-        return none
-    largest = largest_line_integral(views) if largest is None else largest
-    faintest, level = FAINTEST * largest + 1e-12, np.abs(views[:: 1 + len(views) // GROUPS].mean(0))
-    (bends, error, spread), centre_bin = _standing_bends(views), geometry.centre_bin
-    usual, evident = _usual_bend(bends, error := error + faintest**2, centre_bin, level, largest)
+    faintest, level = FAINTEST * largest + 1e-12, np.abs(groups.mean(0))
+    bends, error, spread = _standing_bends(groups)
+    air, error = maximum_filter1d(level, 5)[1:-1] < AIR * largest, error + faintest**2
+    usual, evident = _usual_bend(bends, error, centre_bin, air, RESPONSE * level.max() * bold)
     size = np.abs(bends)
     lone = size > STRONG * (spread / 2 + usual + faintest)
     lone &= size > LONE * _opposite(maximum_filter1d(size, 5), centre_bin)
-    lone &= np.ptp(geometry.angles_deg) >= NARROWEST_ARC_DEG
+    lone &= bold
     if not (evident or lone.any()):
-        return none
+        return np.zeros(groups.shape[1])
     bend_variance = np.square(usual) * evident + maximum_filter1d(np.square(size) * lone, 5)
     gain_variance, bands = np.pad(bend_variance, 1, "edge") / SECOND_DIFFERENCE_GAIN, _bands(bends, lone)
     bends, least = bends - np.diff(bands, 2), error + np.square(STIFFNESS * usual)
@@ -123,4 +120,42 @@ def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None
         shared = np.fmin(own, _opposite(maximum_filter1d(own, 3), centre_bin))
         offsets = _likeliest(bends, least + shared, gain_variance)
         own = np.square(bends - np.diff(offsets, 2))
-    return (bands + offsets).astype(np.float32)
+    return bands + offsets
+
+
+def _at_two_scales(groups: Profile, centre_bin: float, largest: float, bold: bool) -> Profile:
+    """A scintillator's flaws span several bins, and look like errors in gain once those are binned."""
+    fine, count = _stripes(groups, centre_bin, largest, bold), groups.shape[1] // BINNED
+    if not fine.any() or count < 2 * FEWEST_BINS:
+        return fine
+    binned = groups[:, : count * BINNED].reshape(len(groups), count, BINNED).mean(2)
+    coarse = _stripes(binned, (centre_bin + 0.5) / BINNED - 0.5, largest, False)
+    wide = map_coordinates(coarse, [(np.arange(groups.shape[1]) + 0.5) / BINNED - 0.5], mode="nearest")
+    return wide + _stripes(groups - wide, centre_bin, largest, bold) if coarse.any() else fine
+
+
+def progress(views: int) -> Slices:
+    """(views, 1): from -1 at the start of a scan to 1 at its end."""
+    return ((np.arange(views, dtype=np.float32)[:, None] + 0.5) * 2 / views) - 1
+
+
+def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None) -> Slices:
+    """(2, bins): each bin's error in (views, bins) halfway through, and its drift with `progress`.
+
+    The views are in order of angle, and a clean scan gets zeros. `largest` is the largest line integral of the whole
+    scan, by default that of these views.
+    """
+    offsets = np.zeros((2, views.shape[1]), np.float32)
+    if len(views) < FEWEST_VIEWS or views.shape[1] < FEWEST_BINS:
+        return offsets
+    largest = largest_line_integral(views) if largest is None else largest
+    groups, times = (
+        np.stack([part.mean(0) for part in np.array_split(each, min(GROUPS, len(views)))]).astype(np.float64)
+        for each in (views, progress(len(views)))
+    )
+    bold = bool(np.ptp(geometry.angles_deg) >= NARROWEST_ARC_DEG)
+    offsets[0] = _at_two_scales(groups, geometry.centre_bin, largest, bold)
+    if offsets.any():
+        late, early = groups[::-1][: len(groups) // 3], groups[: len(groups) // 3]
+        offsets[1] = _at_two_scales((late - early) / (-2 * times[: len(early)]), geometry.centre_bin, largest, False)
+    return offsets

@@ -15,7 +15,7 @@ from .frames import Frames
 from .row_cache import field_stack, row_stack
 
 ROTATION = "process/acquisition/rotation"
-NO_ANGLES = "The file states no angles, so the views are taken to span 180°; --arc or --angles says otherwise."
+NO_ANGLES = "The file states no angles, so the views are taken to span 180° or 360°; --arc or --angles says otherwise."
 
 
 def _first(group: h5py.Group, *names: str) -> float | None:
