@@ -11,7 +11,7 @@ from monai.engines import Evaluator
 from monai.inferers import Inferer
 
 from sparsect import InputError, Network, Reconstruction, Scan, read_scan, simulate
-from sparsect.corrections import correct
+from sparsect.corrections import corrected
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import check_target
 from sparsect.files.faults import existing
@@ -136,7 +136,7 @@ class InferenceEvaluator(Evaluator):
         scan = replace(scan, placement=replace(scan.placement, sources=self.sources + scan.placement.sources))
         if not self.preprocessing:
             return scan
-        scan = correct(scan) if scan.needs_correction else scan
+        scan = corrected(scan)
         sample = self.preprocessing(_sample(scan, item.name) | {"sinogram": torch.tensor(scan.stack[:])})
         changed = {
             "stack": np.asarray(sample["sinogram"]),

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import sparsect
 from sparsect import InputError, Method, Reconstruction, Scan, Volume
-from sparsect.corrections import correct, correct_beam_hardening
+from sparsect.corrections import correct_beam_hardening, corrected
 from sparsect.devices import Device, choose_device
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import absolute_paths
@@ -149,7 +149,7 @@ def _corrected_scan(
 ) -> Scan:
     opened = _open(source, name, restores_protocol, series, options, corrections)
     # Before views are dropped, since all of them show a fault better.
-    opened = correct(opened) if corrections and opened.needs_correction else replace(opened, needs_correction=False)
+    opened = corrected(opened) if corrections else replace(opened, needs_correction=False)
     if beam_hardening is not None:
         opened = correct_beam_hardening(opened, beam_hardening)
     return opened if views is None else opened.with_views(views)

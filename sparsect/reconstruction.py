@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .corrections import correct
+from .corrections import corrected
 from .devices import Device, choose_device
 from .errors import InputError
 from .geometry import ConeBeam
@@ -66,8 +66,7 @@ class Reconstruction:
         if isinstance(self.scan.geometry, ConeBeam) and not self.method.takes_cone_beams:
             raise InputError(f"{self.method.name} is for 2D scans. The methods cascade, tv and fbp take a cone beam.")
         self.method.check(self.scan)
-        if self.scan.needs_correction:
-            self.scan = correct(self.scan)
+        self.scan = corrected(self.scan)
         if isinstance(self.method, torch.nn.Module):
             self.method.to(self.device).eval()
         self._photons, self._doubts = check_scan(self.scan, self.method)

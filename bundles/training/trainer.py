@@ -48,7 +48,8 @@ class StageTrainer(SupervisedTrainer):
 
     `loss_function(prediction, target)` is any stock loss. One whose second argument is named `batch` gets the
     whole batch, and returns named terms that are summed. If it has a `discriminator`, the term of that name
-    trains the discriminator instead.
+    trains the discriminator instead. With `frozen_statistics` batch norm works as it does at inference, which suits
+    fine-tuning on small batches.
     """
 
     def __init__(
@@ -64,12 +65,14 @@ class StageTrainer(SupervisedTrainer):
         mixed_precision: bool = True,
         max_gradient_norm: float = 1.0,
         discriminator_rate: float = 1e-4,
+        frozen_statistics: bool = False,
     ) -> None:
         if min(max_epochs, len(train_data_loader)) < 1:
             raise InputError("Training needs at least one epoch of one step.")
         parts = {"inferer": inferer, "train_handlers": train_handlers, "decollate": False}
         super().__init__(device, max_epochs, train_data_loader, network, optimizer, loss_function, **parts)
         self.handlers, self.max_gradient_norm, self.seed = list(train_handlers), max_gradient_norm, 0
+        self.frozen_statistics = frozen_statistics
         self.mixed_precision = mixed_precision and has_bfloat16(self.state.device)
         loss = loss_function.to(device).forward if isinstance(loss_function, nn.Module) else loss_function
         self.takes_batch = list(inspect.signature(loss).parameters)[1:2] == ["batch"]
@@ -152,7 +155,7 @@ class StageTrainer(SupervisedTrainer):
             )
 
     def _iteration(self, engine: Any, batchdata: Example) -> StepOutput:  # type: ignore[override]
-        self.network.train()
+        self.network.train(not self.frozen_statistics)
         extras = [batchdata["condition"]] if "condition" in batchdata else []
         with torch.autocast(self.state.device.type, torch.bfloat16, enabled=self.mixed_precision):
             prediction = self.inference(batchdata["input"], *extras)
