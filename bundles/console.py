@@ -77,18 +77,18 @@ def import_quickly(*modules: str) -> None:
         for name in modules:
             import_module(name)
     finally:
-        gc.freeze()
+        _spare_from_collection()
         gc.enable()
 
 
-def _skip_last_collection() -> None:
+def _spare_from_collection() -> None:
     if "triton" not in sys.modules:  # whose bindings would list all that is left as leaks
         gc.freeze()
 
 
 def exit_quickly() -> None:
     """For a process of our own. Its memory goes with it, so the collector need not search that at the end."""
-    atexit.register(_skip_last_collection)
+    atexit.register(_spare_from_collection)
 
 
 def _exit(number: int, frame: object) -> None:

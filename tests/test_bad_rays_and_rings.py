@@ -169,7 +169,7 @@ def test_corrections_depend_on_neither_the_slab_nor_the_views_that_are_read():
     random, clean = np.random.default_rng(0), noisy(np.stack([exact(FAN) * size for size in np.linspace(1, 2, 9)]))
     views = np.where(random.random(clean.shape) < 1e-3, -1, clean + 0.02 * random.standard_normal((9, 1, FAN.bins)))
     given = (scan := Scan(views, FAN)).sinogram.copy()
-    assert np.array_equal(*(reconstruct(scan, "fbp", slab_size=size).values for size in (2, 9)))
+    np.testing.assert_array_equal(*(reconstruct(scan, "fbp", slab_size=size).values for size in (2, 9)))
     some, whole = correct(scan).with_views(40), correct(scan)
     assert np.array_equal(some.sinogram, whole.sinogram[:, ::3]) and np.array_equal(
         some.exposure[:], whole.exposure[:][:, ::3]

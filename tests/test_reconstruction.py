@@ -41,7 +41,7 @@ def test_no_neighbours_across_a_gap(name):
     assert np.array_equal(reconstruct(apart, name).hu[:3], reconstruct(simulate(phantoms.volume(HU[:3])), name).hu)
 
 
-def test_each_slice_is_read_once_and_slabs_stay_small():
+def test_after_a_survey_each_slice_is_read_once_and_slabs_stay_small():
     class Wide(sparsect.Fbp):
         context = 2
 
@@ -52,7 +52,7 @@ def test_each_slice_is_read_once_and_slabs_stay_small():
     scan, reads, sizes = simulate(phantoms.volume(phantoms.body(1, 16).repeat(50, 0))), [], []
     counted = LazyStack(scan.stack.shape, lambda low, high: reads.extend(range(low, high)) or scan.stack[low:high])
     reconstruct(replace(scan, stack=counted), Wide(), slab_size=4)
-    assert reads == list(range(50)) and max(sizes) == 8
+    assert reads == [0, 8, 16, 24, 33, 41, 49, *range(50)] and max(sizes) == 8
 
 
 @pytest.mark.parametrize("name", ["tv", "sart-tv", "cascade"])

@@ -105,8 +105,9 @@ def test_a_wrong_scan_is_named(name, fault, caplog):
         scan = with_geometry(scan, angles_deg=-scan.geometry.angles_deg)
     else:
         scan.sinogram[:, 30:36] = 0
-    (warning,) = [text for text in reconstruct(scan, name).warnings if "noise explains" in text]
+    (warning,) = [text for text in reconstruct(scan, name, corrections=False).warnings if "noise explains" in text]
     assert "rotation axis" in warning and caplog.messages.count(warning) == 1
+    assert bool(reconstruct(scan, name).warnings) == (fault == "axis")  # the others are corrected
 
 
 @pytest.mark.parametrize("fault", [30.0, float("nan")])

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import dask
 from distributed import Client, LocalCluster
@@ -15,6 +14,17 @@ from sparsect import InputError
 
 LOOPBACK = "127.0.0.1"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Dask sets its workers' variables in this process, and leaves them."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 @contextmanager
@@ -27,7 +37,7 @@ def local_cluster(workers: int, threads: int) -> Iterator[Client]:
         "distributed.worker.profile.enabled": False,
     }
     with (
-        patch.dict(os.environ),  # Dask sets the workers' variables in this process, and leaves them
+        _environment_kept(),
         dask.config.set(settings),
         TemporaryDirectory(prefix="sparsect-workers-") as scratch,
         dask.config.set(temporary_directory=scratch),

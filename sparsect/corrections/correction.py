@@ -50,7 +50,7 @@ def _air_notes(air: Air | None) -> list[str]:
 
 def _detector_notes(rows: DetectorRows, survey: Survey) -> list[str]:
     (_, views, bins), notes = rows.stack.shape, []
-    found = [rows.findings(row) for row in sorted(survey.lit)]
+    found = [rows.findings(row, views) for row, views in survey.given.items()]
     among = f"in {len(found)} of {len(rows.stack)} rows" if len(found) < len(rows.stack) else "in all rows"
     if count := sum(len(one.rays) for one in found):
         dead = sum(int((np.bincount(one.rays % bins) == views).sum()) for one in found)

@@ -14,7 +14,7 @@ from .bad_rays import Mask, find_bad_frames, find_bad_rays, interpolate_rays
 from .rings import progress, ring_offsets
 from .tilt import middle_row
 
-KEPT_ROWS = 256  # whose findings are remembered in 2D. A cone's blocks come back to any row.
+KEPT_RAYS = 2**29  # whose findings are remembered in 2D. A cone's blocks come back to any row.
 UNLIT_SHARE = 0.95  # of a row's rays
 WIDEST_BLANK = 2  # rows of a cone beam that hold one value, and are dead if those around do not
 
@@ -105,7 +105,9 @@ class DetectorRows:
     def findings(self, row: int, views: Slices | None = None) -> Findings:
         """`views` spares reading the row, if all of it is at hand."""
         if row not in self._known:
-            if len(self._known) >= KEPT_ROWS and not isinstance(self.geometry, ConeBeam):
+            if len(self._known) * self.geometry.views * self.geometry.bins > KEPT_RAYS and not isinstance(
+                self.geometry, ConeBeam
+            ):
                 del self._known[next(iter(self._known))]
             self._known[row] = self._examine(row, read_part(self.stack, row, row + 1)[0] if views is None else views)
         return self._known[row]
@@ -138,9 +140,13 @@ class DetectorRows:
         )
 
     def read(self, start: int, stop: int, views: Views = ALL) -> Slices:
-        part = given = read_part(self.stack, start, stop, views)
+        return self.corrected(read_part(self.stack, start, stop, views), start, views)
+
+    def corrected(self, given: Slices, start: int, views: Views = ALL) -> Slices:
+        """`given` holds these views of the rows from `start` on."""
+        part = given
         whole = isinstance(views, slice) and views.indices(self.geometry.views) == (0, self.geometry.views, 1)
-        for number, row in enumerate(range(start, stop)):
+        for number, row in enumerate(range(start, start + len(given))):
             found = self.findings(row, given[number] if whole else None)
             dead = self.is_dead(row)
             if not (dead or found.air is not None or found.rings.any() or found.rays.size):

@@ -4,6 +4,8 @@ The mean view is these errors plus the object's own profile. That is smooth, exc
 the axis, and then it has the same bend on both sides of the axis.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
@@ -84,7 +86,8 @@ def _usual_bend(
     uneven, lopsided = np.abs(detail), np.abs(bends - _opposite(bends, centre_bin, 3)) / 2**0.5
     lopsided = np.where(np.isnan(lopsided), uneven, lopsided)
     evident = all(np.median(size / np.sqrt(error)) > EVIDENT for size in (uneven, lopsided))
-    usual = np.minimum(*(median_filter(size, NEARBY, mode="mirror") for size in (uneven, lopsided))) / NORMAL_MEDIAN
+    nearby = min(NEARBY, len(bends))  # with a far longer window, SciPy's median reads past the array
+    usual = np.minimum(*(median_filter(size, nearby, mode="mirror") for size in (uneven, lopsided))) / NORMAL_MEDIAN
     # Layers as fine as the bins, as in a wound battery, look lopsided once they are sampled. Their signs still agree.
     agreement = uniform_filter1d(np.nan_to_num(np.sign(detail * _opposite(detail, centre_bin, 3))), NEARBY)
     usual *= np.interp(agreement, LAYERED, (1, 0))
@@ -102,10 +105,13 @@ def _stripes(groups: Profile, centre_bin: float, largest: float, bold: bool) -> 
     """
     faintest, level = FAINTEST * largest + 1e-12, np.abs(groups.mean(0))
     bends, error, spread = _standing_bends(groups)
-    air, error = maximum_filter1d(level, 5)[1:-1] < AIR * largest, error + faintest**2
+    size, error = np.abs(bends), error + faintest**2
+    strong = STRONG * (spread / 2 + faintest)
+    if np.median(size / np.sqrt(error)) < EVIDENT and not (bold and (size > strong).any()):
+        return np.zeros(groups.shape[1])  # as for most clean scans, which this spares the rest
+    air = maximum_filter1d(level, 5)[1:-1] < AIR * largest
     usual, evident = _usual_bend(bends, error, centre_bin, air, RESPONSE * level.max() * bold)
-    size = np.abs(bends)
-    lone = size > STRONG * (spread / 2 + usual + faintest)
+    lone = size > strong + STRONG * usual
     lone &= size > LONE * _opposite(maximum_filter1d(size, 5), centre_bin)
     lone &= bold
     if not (evident or lone.any()):
@@ -136,7 +142,7 @@ def _at_two_scales(groups: Profile, centre_bin: float, largest: float, bold: boo
 
 def progress(views: int) -> Slices:
     """(views, 1): from -1 at the start of a scan to 1 at its end."""
-    return ((np.arange(views, dtype=np.float32)[:, None] + 0.5) * 2 / views) - 1
+    return np.linspace(1 / views - 1, 1 - 1 / views, views, dtype=np.float32)[:, None]
 
 
 def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None) -> Slices:
@@ -149,8 +155,9 @@ def ring_offsets(views: Slices, geometry: Geometry, largest: float | None = None
     if len(views) < FEWEST_VIEWS or views.shape[1] < FEWEST_BINS:
         return offsets
     largest = largest_line_integral(views) if largest is None else largest
+    size = math.ceil(len(views) / GROUPS)
     groups, times = (
-        np.stack([part.mean(0) for part in np.array_split(each, min(GROUPS, len(views)))]).astype(np.float64)
+        each[: len(views) // size * size].reshape(-1, size, each.shape[1]).mean(1).astype(np.float64)
         for each in (views, progress(len(views)))
     )
     bold = bool(np.ptp(geometry.angles_deg) >= NARROWEST_ARC_DEG)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from ..quality.noise import NORMAL_MEDIAN
-from ..stack import Slices, Stack, spread_numbers
+from ..stack import Slices, Stack, read_part, spread_numbers
 from .air import Air, find_air
 from .bad_rays import find_bad_frames, find_bad_rays, interpolate_rays, largest_line_integral
 from .detector_rows import DetectorRows, view_order
@@ -37,17 +37,18 @@ class Survey:
         self._rows = rows
         self.air: Air | None = None
         self.lit: dict[int, Slices] = {}
+        self.given: dict[int, Slices] = {}  # the same rows, before their NaN were filled in
         self.unlit: list[int] = []
         contrasts: dict[int, float] = {}
         count = ROWS
         while True:
             for row in sorted(set(spread_numbers(len(stack), count).tolist()) - contrasts.keys()):
-                views = rows.read(row, row + 1)[0]
+                views = rows.corrected(given := read_part(stack, row, row + 1), row)[0]
                 contrasts[row] = 0 if rows.is_dead(row) else _contrast(views)
                 if rows.is_dead(row):
                     self.unlit.append(row)
                 elif len(self.lit) < ROWS or contrasts[row]:
-                    self.lit[row] = views
+                    self.lit[row], self.given[row] = views, given[0]
             solid = sorted(
                 row for row, contrast in contrasts.items() if contrast > OBJECT_SHARE * max(contrasts.values())
             )
