@@ -62,6 +62,12 @@ def test_a_scan_file_is_refused_and_a_bare_array_mended(tmp_path, change, cause,
     assert relative_error(read_scan(tmp_path / "views.npy", arc_deg=180).sinogram[0], views) < 0.01
 
 
+def test_slices_of_air_a_little_below_zero_are_no_mistake(tmp_path):
+    views = np.stack([0 * CLEAN, CLEAN, 0 * CLEAN]) - 0.01
+    np.savez(tmp_path / "scan.npz", sinogram=views, angles_deg=HALF_TURN.angles_deg, bin_mm=1)
+    assert np.array_equal(read_scan(tmp_path / "scan.npz").sinogram, views)
+
+
 @pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2)])
 def test_swapped_axes_are_named_without_angles_to_count(tmp_path, order):
     rows = np.linspace(-0.9, 0.9, 24)

@@ -22,7 +22,7 @@ OPAQUE = 7.0  # a line integral that no object a bin or two wide has
 AS_BRIGHT_AS_AIR = 0.05  # of its depth. No round hole lets a ray through so freely.
 LINGERING = 0.7  # of the views
 NEAR_AXIS = 2.5  # bins
-SUM_DEVIATIONS = 3
+SUM_DEVIATIONS = 3  # by which a view's sum must miss a spike, for that to be real
 STUCK_SHARE, STUCK_CONTRAST = 0.04, 6  # of the views in which a bin spikes, and over the count of the bins beside it
 STUCK_AT_A_LEVEL = 0.3  # the same share, for a value that an object could give, without opposite views
 FRAME_SHARE, FRAME_DEVIATIONS = 0.15, 12  # of the usual sum of a view, and in its median deviations
@@ -125,9 +125,8 @@ def _zingers(views: Slices, spikes: Spikes, largest: float, cone: bool) -> Mask:
     # A plate or a crack, seen edge on, is a spike too. But it belongs to the view's sum, which a zinger upsets.
     without = views.sum(1, dtype=np.float64) - excess
     off = without - median_filter(without, 7, mode="mirror")
-    real = (np.abs(off + excess) < np.abs(off) / 2) & (
-        np.abs(off) > SUM_DEVIATIONS * np.median(np.abs(np.diff(without)))
-    )
+    regular = SUM_DEVIATIONS * np.median(np.abs(np.diff(without)))
+    real = np.abs(off) > np.maximum(2 * np.abs(off + excess), regular)
     real = real[numbers] & ~certain[kept]
     for number, start, stop in chosen[~real, :3].astype(int):
         bad[number, start:stop] = True

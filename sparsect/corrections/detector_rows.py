@@ -1,7 +1,7 @@
 """Applies the corrections of the detector to a stack of sinograms, each row when it is first read."""
 
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,9 @@ class DetectorRows:
 
     def __post_init__(self) -> None:
         self._order = view_order(self.geometry)
+        cone, rays = isinstance(self.geometry, ConeBeam), self.geometry.views * self.geometry.bins
+        self._kept_rows = len(self.stack) if cone else max(1, KEPT_RAYS // rays)
+        self._dead: dict[int, bool] = {}  # never forgotten, since each unlit row looks past all the others
         self._progress = progress(len(self._order))[np.argsort(self._order)]
 
     def _geometry_at(self, row: int) -> Geometry:
@@ -72,12 +75,10 @@ class DetectorRows:
     def _examine(self, row: int, given: Slices) -> Findings:
         views, geometry, order = given[self._order], self._geometry_at(row), self._order
         bad, rings, air = ~np.isfinite(views), np.zeros((2, geometry.bins), np.float32), None
-        unlit, blank = (
-            np.count_nonzero(bad) > UNLIT_SHARE * bad.size,
-            bool(views[0, 0] == views[-1, -1] and not np.ptp(views)),
-        )
+        unlit = bool(np.count_nonzero(bad) > UNLIT_SHARE * bad.size)
+        blank = bool(views[0, 0] == views[-1, -1] and not np.ptp(views))
         if unlit or blank:
-            return Findings(air, rings, np.empty(0, np.intp), rings[0, :0], bool(unlit), blank)
+            return Findings(air, rings, np.empty(0, np.intp), rings[0, :0], unlit, blank)
 
         def leave_out(more: Mask) -> bool:
             if found := bool(more.any()):
@@ -105,14 +106,17 @@ class DetectorRows:
     def findings(self, row: int, views: Slices | None = None) -> Findings:
         """`views` spares reading the row, if all of it is at hand."""
         if row not in self._known:
-            if len(self._known) * self.geometry.views * self.geometry.bins > KEPT_RAYS and not isinstance(
-                self.geometry, ConeBeam
-            ):
+            if len(self._known) >= self._kept_rows:
                 del self._known[next(iter(self._known))]
             self._known[row] = self._examine(row, read_part(self.stack, row, row + 1)[0] if views is None else views)
         return self._known[row]
 
     def is_dead(self, row: int) -> bool:
+        if row not in self._dead:
+            self._dead[row] = self._looks_dead(row)
+        return self._dead[row]
+
+    def _looks_dead(self, row: int) -> bool:
         found = self.findings(row)
         if found.blank and self.bad_rays and isinstance(self.geometry, ConeBeam):
             below, above = range(max(row - WIDEST_BLANK, 0), row), range(len(self.stack))[row + 1 :][:WIDEST_BLANK]
@@ -130,9 +134,7 @@ class DetectorRows:
 
     def _between_rows(self, row: int, views: Views) -> Slices | float:
         sides = range(row - 1, -1, -1), range(row + 1, len(self.stack))
-        near = list(
-            chain.from_iterable(next(([other] for other in side if not self.is_dead(other)), []) for side in sides)
-        )
+        near = [other for side in sides for other in islice(filterfalse(self.is_dead, side), 1)]
         weights = 1 / np.abs(np.subtract(near, row))
         return sum(
             float(weight / weights.sum()) * self.read(other, other + 1, views)[0]

@@ -9,7 +9,7 @@ from ..geometry import Geometry
 from ..quality.noise import NORMAL_MEDIAN
 from ..stack import Slices, Stack, read_part, spread_numbers
 from .air import Air, find_air
-from .bad_rays import find_bad_frames, find_bad_rays, interpolate_rays, largest_line_integral
+from .bad_rays import Mask, find_bad_frames, find_bad_rays, interpolate_rays, largest_line_integral
 from .detector_rows import DetectorRows, view_order
 from .rotation_axis import Axis, find_axis
 from .tilt import upright
@@ -58,7 +58,7 @@ class Survey:
         self.solid = {solid[rank]: self.lit[solid[rank]] for rank in spread_numbers(len(solid), 2 * ENOUGH_ROWS)}
         self.largest = max(map(largest_line_integral, self.lit.values()), default=0.0)
 
-    def shared_frames(self) -> np.ndarray:
+    def shared_frames(self) -> Mask:
         """The bad frames in `view_order`, by the verdict of most rows."""
         verdicts = [find_bad_frames(views[self.order]) for views in (self.solid or self.lit).values()]
         return np.mean(verdicts, 0) > 0.5 if len(verdicts) > 1 else np.zeros(len(self.order), bool)

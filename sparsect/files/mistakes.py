@@ -1,6 +1,7 @@
 """The usual mistakes in a scan, each named from its angles or its values."""
 
 import math
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..stack import LazyStack, Slices, Views, read_part, spread_numbers
 DENSEST = 15  # times water, on average across the whole detector; steel is about as dense
 IMPOSSIBLE_PITCH = 8  # scanners stay between 0.2 and 2, and radians make it 57 times that
 SAMPLED = 48  # rows and views of a cone beam that stand for all of them
+CLASSIFIED_ROWS = 9
 AIR_SHARE = 0.1  # of the mean line integral, below which the detector's sides count as air
 LEAST_VARIATION = 0.1  # of the rows' sums from view to view, which noise and the cone's slant stay below
 CONTRAST = 0.05  # between the detector's ends and its middle
@@ -83,10 +85,8 @@ def kind_of_values(values: Slices) -> str:
     if not middle.size or low < 0:
         return "line integrals"
     dim, bright = sorted(_sides(views), key=np.mean)
-    contrast, noise = (
-        dim.mean() / (middle.mean() + 1e-30) - 1,
-        dim.std() / (middle.mean() + 1e-30) / math.sqrt(len(dim)),
-    )
+    level = middle.mean() + 1e-30
+    contrast, noise = dim.mean() / level - 1, dim.std() / level / math.sqrt(len(dim))
     # A weak absorber leaves little contrast, but its air is at 1, or far above any line integral.
     is_air = abs(dim.mean() - 1) < TRANSMISSION_OF_AIR or dim.mean() > MOST_ABSORBED
     peaks = contrast > (min(CONTRAST, 4 * noise + 1e-4) if is_air else CONTRAST)
@@ -178,9 +178,14 @@ def checked_stack(path: Path, stack: LazyStack, geometry: Geometry, mu_water: fl
     Only a `strict` file, which promises line integrals, must be finite and free of counts.
     """
 
+    @cache
+    def check_whole() -> None:
+        _check_logarithm(path, sample_of(stack, CLASSIFIED_ROWS))
+
     def check(values: Slices) -> None:
-        if strict:
-            _check_logarithm(path, values)
+        # A row of air alone may be a little below zero, or brighter at its ends.
+        if strict and kind_of_values(values) != "line integrals":
+            check_whole()
         _check_density(path, values, geometry, mu_water)
 
     def read(start: int, stop: int, views: Views) -> Slices:

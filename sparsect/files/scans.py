@@ -19,7 +19,7 @@ from ..methods.working_grid import SIGNAL, with_room
 from ..scan import Scan
 from ..stack import LazyStack, read_part, spread_numbers
 from .faults import PathName, existing
-from .mistakes import check_axes, checked_stack, kind_of_values, sample_of
+from .mistakes import CLASSIFIED_ROWS, check_axes, checked_stack, kind_of_values, sample_of
 from .raw import is_scan, open_recording
 from .recording import Recording
 from .scan_file import GEOMETRY_KEYS, check_scan_size, open_scan_file
@@ -28,7 +28,6 @@ from .scan_settings import geometry_of, placement_of, settings_of
 log = logging.getLogger(__name__)
 
 OPTIONS = (*GEOMETRY_KEYS, "arc_deg", "slice_mm", "photons", "mu_water", "axis")
-CLASSIFIED_ROWS = 9
 NO_FLATS = "The values are counts or transmission without a flat field, so the brightest stand for air."
 NEGATED = "The values were negative, so the logarithm's missing minus sign was put in."
 
