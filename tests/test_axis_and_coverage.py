@@ -55,6 +55,14 @@ def test_an_axis_that_moves_from_row_to_row(tmp_path, centre_bin):
     assert max(relative_error(row, views[3]) for row in scan.sinogram) < 0.02 and "tilted" in scan.notes[-1]
 
 
+def test_rows_that_are_only_shifted_are_not_mixed(tmp_path):
+    objects = [[phantoms.ELLIPSES[0], (1, 0.4 * np.sin(row), 0.4 * np.cos(row), 0.2, 0.2, 0)] for row in range(40)]
+    moving = [exact(replace(HALF_TURN, centre_bin=48 + row / 16), one) for row, one in enumerate(objects)]
+    scan = read_scan(exchange(tmp_path, counts(np.stack(moving)), HALF_TURN.angles_deg))
+    still = np.stack([exact(replace(HALF_TURN, centre_bin=48 + 19.5 / 16), one) for one in objects])
+    assert relative_error(scan.sinogram, still) < 0.02
+
+
 @pytest.mark.parametrize("tilt", [1.5, -3])
 @pytest.mark.parametrize("distance", [1, 1e4])
 def test_turned_pictures_are_set_upright(tilt, distance):

@@ -48,6 +48,7 @@ FAULTS = {
     "rays at zero": (scattered, 0),
     "rays without counts": (scattered, 10.6),
     "a wide zinger": (lambda views: np.s_[7, 60:63], -0.5),
+    "a saturated streak": (lambda views: np.s_[7, 40:47], -1.1),
     "a zinger at the end": (lambda views: np.s_[[3, 9], [0, 1]], -1.1),
     "a dead bin": (lambda views: np.s_[:, 30], 10.6),
     "a dead bin on the axis": (lambda views: np.s_[:, 50], 10.6),
@@ -142,7 +143,13 @@ def test_faults_in_counts_and_fields(tmp_path, spoil):
     spoil(data, flats)
     scan = read_scan(exchange(tmp_path, data, HALF_TURN.angles_deg, flats))
     assert scan.geometry.centre_bin == pytest.approx(HALF_TURN.centre_bin, abs=0.15)
+    assert not scan.needs_extension
     assert max(relative_error(row, views) for row in scan.sinogram) < 0.022
+
+
+def test_rows_of_air_raise_no_alarm(tmp_path):
+    views = np.stack([exact(replace(HALF_TURN, centre_bin=48 + row / 8)) * (row > 5) for row in range(20)])
+    assert not reconstruct(exchange(tmp_path, counts(views), HALF_TURN.angles_deg), "fbp").warnings
 
 
 def test_an_opaque_pin_is_not_interpolated_away(tmp_path):

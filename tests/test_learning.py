@@ -33,6 +33,21 @@ def test_an_epoch_ends_on_the_mean_of_its_last_weights():
     assert len(set(seen)) == 12 and network.weight.item() == pytest.approx(np.mean(seen[-3:]), abs=1e-6)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_frozen_statistics_stay_while_the_weights_learn(frozen):
+    network = torch.nn.BatchNorm2d(1)
+    batches = PatchBatches(Endless(), lambda sample: [sample], steps=2, batch_size=2, patch=0, buffer=2)
+    parts = network, torch.optim.SGD(network.parameters(), 0.1), lambda output, batch: {"mean": output.mean()}
+    StageTrainer("cpu", 1, batches, *parts, frozen_statistics=frozen).run()
+    assert network.bias.item() < 0 and (network.running_var.item() == 1) == frozen
+
+
+def test_the_discriminator_judges_its_share_of_a_batch():
+    loss, output = AdversarialLoss(judged=0.25), torch.rand(8, 1, 32, 32, requires_grad=True)
+    loss(output, {"target": torch.rand(8, 1, 32, 32)})["adversarial"].backward()
+    assert output.grad.flatten(1).any(1).tolist() == [True] * 2 + [False] * 6
+
+
 def test_the_ramp_loss_weighs_errors_as_fbp_does():
     geometry = sparsect.ParallelBeam(angles_deg=range(180), bins=128, bin_mm=1)
     radius = torch.arange(128) - 63.5

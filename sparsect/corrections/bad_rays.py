@@ -114,7 +114,7 @@ def _zingers(views: Slices, spikes: Spikes, largest: float, cone: bool) -> Mask:
     alone = shown <= (np.abs(height) > DARK_SPIKE * largest)  # a faint spike is given the benefit of one view
     # A bead crosses the rows of a cone beam, so it may show in this one for a single view.
     likely = alone & ((height < 0) | ((height > DARK_SPIKE * largest) & (not cone)))
-    kept = (end - first <= WIDEST_ZINGER) & (certain | likely)
+    kept = below_air | ((end - first <= WIDEST_ZINGER) & (certain | likely))
     chosen = spikes[kept]
     if not len(chosen):
         return bad

@@ -142,8 +142,7 @@ def correct(
         exposure=exposure,
         notes=(*scan.notes, *notes),
         needs_correction=False,
-        needs_extension=scan.needs_extension
-        or (truncation and is_truncated(map(survey.levelled, survey.solid.values()), geometry)),
+        needs_extension=scan.needs_extension or (truncation and is_truncated(survey.mended.values(), geometry)),
     )
 
 

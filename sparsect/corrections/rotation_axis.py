@@ -169,8 +169,16 @@ def _line(heights: Profile, centres: Profile) -> tuple[Any, float]:
     return linregress(heights[near], centres[near]), float(usual)
 
 
+def _unsteadiness(views: Slices) -> float:
+    return float(views.sum(1, dtype=np.float64).std())
+
+
 def _tilted(
-    centres: Profile, heights: Profile, least: float, geometry: Geometry, upright: Callable[[Axis], Profile]
+    centres: Profile,
+    heights: Profile,
+    least: float,
+    geometry: Geometry,
+    upright: Callable[[Axis], tuple[Profile, bool]],
 ) -> Axis | None:
     """The axis through the rows' `centres`, if it drifts by `least`. `upright` gives them for turned pictures."""
     shifted, shifted_off = _line(heights, centres)
@@ -181,10 +189,11 @@ def _tilted(
     trial, steepest = shifted, math.tan(math.radians(STEEPEST_DEG)) * row_aspect(geometry)
     for _ in range(TILT_ROUNDS * (abs(shifted.slope) < FLATTEST * steepest)):
         slope = float(np.clip(trial.slope, -steepest, steepest))
-        levers = (centres - upright(Axis(float(np.median(centres)), slope, True))) / slope
+        moved, steady = upright(Axis(float(np.median(centres)), slope, True))
+        levers = (centres - moved) / slope
         trial, off = _line(levers := np.where(np.isfinite(levers), levers, heights), centres)
         # The rows of a parallel beam may lie further apart than its bins, and then they are only shifted.
-        turned = abs(trial.slope) <= steepest and off < shifted_off / BETTER_LINE + ROUNDING_BINS
+        turned = steady and abs(trial.slope) <= steepest and off < shifted_off / BETTER_LINE + ROUNDING_BINS
         line, spanned = (trial, levers) if turned else (shifted, heights)
         if abs(trial.slope / slope - 1) < SETTLED:
             break
@@ -204,8 +213,12 @@ def find_axis(
     if not centres.size:
         return None
 
-    def upright(axis: Axis) -> Profile:
-        return np.concatenate([centre_bins([read(number, axis)], geometry) for number in numbers.tolist()])
+    def upright(axis: Axis) -> tuple[Profile, bool]:
+        """The centres, and whether the rows now keep their mass from view to view as well as before."""
+        pictures = (read(row, axis) for row in numbers.tolist())
+        turned = np.array([(centre_bins([views], geometry)[0], _unsteadiness(views)) for views in pictures])
+        before = sum(_unsteadiness(sinograms[row]) for row in numbers.tolist())
+        return turned[:, 0], not geometry.conserves_mass or turned[:, 1].sum() * BETTER_LINE <= before
 
     axis, least = Axis(float(np.median(centres))), LEAST_DRIFT_BINS
     if not _by_mass(geometry):

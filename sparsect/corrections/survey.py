@@ -66,12 +66,11 @@ class Survey:
     def find_air(self, by_row: bool) -> None:
         self.air = find_air([views[self.order] for views in self.lit.values()], by_row)
 
-    def levelled(self, views: Slices) -> Slices:
-        return views - self.air.level(views)[np.argsort(self.order)] if self.air else views
-
     def _mend(self, given: Slices) -> Slices:
         """Without its worst faults, as far as they can be told before the axis is known."""
-        views = self.levelled(given)[self.order]
+        views = given[self.order]
+        if self.air:
+            views -= self.air.level(views)
         interpolate_rays(views, np.repeat(find_bad_frames(views)[:, None], views.shape[1], 1), self.geometry)
         interpolate_rays(views, find_bad_rays(views, self.geometry, self.largest), self.geometry)
         return views[np.argsort(self.order)]
