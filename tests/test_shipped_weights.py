@@ -18,8 +18,8 @@ SLACK_DB = 0.25  # for CPUs that round differently, or have no bfloat16
         ("cascade", "sparse45", 45.15),
         ("cascade", "sparse12", 28.64),
         ("cascade", {"views": 400, "step_deg": 0.45, "photons": 1e5}, 48.32),
-        ("lsaae", "sparse45", 34.06),
-        ("lsaae", "sparse12", 25.53),
+        ("lsaae", "sparse45", 36.07),
+        ("lsaae", "sparse12", 25.96),
         ("ddoct", "lowdose240", 46.82),
     ],
 )
