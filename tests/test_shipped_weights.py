@@ -20,7 +20,7 @@ SLACK_DB = 0.25  # for CPUs that round differently, or have no bfloat16
         ("cascade", {"views": 400, "step_deg": 0.45, "photons": 1e5}, 48.32),
         ("lsaae", "sparse45", 36.07),
         ("lsaae", "sparse12", 25.96),
-        ("ddoct", "lowdose240", 46.82),
+        ("ddoct", "lowdose240", 47.51),
     ],
 )
 def test_quality(name, protocol, expected_db):
