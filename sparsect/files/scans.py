@@ -11,8 +11,8 @@ import torch
 from ..checks import numbers, positive
 from ..corrections.correction import Unknown, complete, correct
 from ..corrections.flat_field import normalised
-from ..corrections.rotation_axis import closes_turn, repeats_first_view
 from ..corrections.truncation import meets_object
+from ..corrections.turn_ends import closes_turn, repeats_first_view
 from ..errors import InputError, unknown_name
 from ..geometry.coverage import field_radius_mm
 from ..methods.working_grid import SIGNAL, with_room
