@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sparsect.geometry.views import catmull_rom
 from sparsect.methods.network import StockNetwork, zeroed
 
 from .blocks import EFDB, conv
@@ -35,8 +36,7 @@ def resample_views(sinogram: Tensor, views: int, mirrored: bool = True) -> Tenso
     before, padded = place.floor(), wrap(sinogram, 2, mirrored)
     result = sinogram.new_zeros(())
     for tap in range(-1, 3):
-        away = (place - before - tap).abs()[:, None]
-        weight = torch.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2)
+        weight = catmull_rom((place - before - tap).abs()[:, None])
         result = result + weight * padded[..., before.long() + tap + 2, :]
     return result
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..geometry import ConeBeam, Geometry
+from ..geometry.views import catmull_rom
 from ..stack import LazyStack, Slices, Stack, Views, empty_part, read_part
 from .ray_kernels import add_resampled
 
@@ -30,8 +31,7 @@ def _taps(places: NDArray[np.float64], bins: int, smooth: bool) -> tuple[NDArray
     """Catmull-Rom's, which blur far less than linear ones, or else the nearest bin."""
     taps = np.floor(places)[:, None] + np.arange(-1, 3) if smooth else places.round()[:, None]
     away = np.abs(taps - places[:, None]) * smooth
-    weights = np.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2)
-    return taps.clip(0, bins - 1).astype(np.uint32), weights
+    return taps.clip(0, bins - 1).astype(np.uint32), catmull_rom(away)
 
 
 def upright(stack: Stack, geometry: Geometry, bins_per_row: float, turn: bool = True, smooth: bool = True) -> LazyStack:

@@ -1,6 +1,7 @@
 """Choosing, merging and interpolating views."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,3 +64,9 @@ def interpolate_views(sinogram: Tensor, geometry: Geometry, angles_deg: ArrayLik
     share = torch.as_tensor(place - before, dtype=sinogram.dtype, device=sinogram.device)[:, None]
     earlier, later = (sinogram[..., distinct.first[rank % count], :] for rank in (before, before + 1))
     return torch.lerp(earlier, later, share)
+
+
+def catmull_rom(away: Any) -> Any:
+    """The weight of a sample that is up to two steps `away`, in an array or a tensor."""
+    near, far = (1.5 * away - 2.5) * away**2 + 1, ((2.5 - 0.5 * away) * away - 4) * away + 2
+    return near * (away < 1) + far * (away >= 1)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...corrections.flat_field import LIT_PERCENTILE
 from .frames import Frames, Numbers
 
 Thumbnails = NDArray[np.float32]
 
 THUMBNAIL_SIDE = 64
 LEAST_BLOCK = 3  # pixels along a side that are averaged, so that noise does not pass for structure
-LIT_PERCENTILE = 90  # of a frame, which is in the beam however narrow the collimator leaves it
 UNLIT_SHARE = 0.05  # of the lit level, added before a logarithm so that the noise of unlit pixels does not count
 DARK_SHARE = 0.25  # of the projections' lit level, which a dark frame stays below
 LEAST_SHADOW = 0.02  # the line integral of the faintest object
