@@ -16,22 +16,26 @@ from ..stack import ALL, SLAB_VALUES, LazyStack, Slices, Views, mapped_part, scr
 FINE = 2
 
 
-def _finer(geometry: Geometry) -> Geometry:
-    grid = np.multiply(geometry.shape[-2:], FINE), np.divide(geometry.spacing_mm[-2:], FINE)
-    fine = replace(geometry.with_split_bins(FINE), image_size=grid[0], pixel_mm=grid[1])
+def _finer(geometry: Geometry, parts: int) -> Geometry:
+    grid = np.multiply(geometry.shape[-2:], parts), np.divide(geometry.spacing_mm[-2:], parts)
+    fine = replace(geometry.with_split_bins(parts), image_size=grid[0], pixel_mm=grid[1])
     if not isinstance(fine, ConeBeam):
         return fine
-    centre_row = (fine.centre_row + 0.5) * FINE - 0.5
-    rows = {"detector_rows": fine.detector_rows * FINE, "row_mm": fine.row_mm / FINE, "centre_row": centre_row}
-    return replace(fine, slices=fine.slices * FINE, slice_mm=fine.slice_mm / FINE, **rows)
+    centre_row = (fine.centre_row + 0.5) * parts - 0.5
+    rows = {"detector_rows": fine.detector_rows * parts, "row_mm": fine.row_mm / parts, "centre_row": centre_row}
+    return replace(fine, slices=fine.slices * parts, slice_mm=fine.slice_mm / parts, **rows)
 
 
-def measure(attenuation: Tensor, geometry: Geometry) -> Tensor:
-    """What `project` gives, with each voxel and each detector element cut in two along every side."""
-    fine, batch = _finer(geometry), attenuation.shape[: -len(geometry.shape)]
-    images = interpolate(attenuation.reshape(-1, 1, *geometry.shape), scale_factor=FINE)
-    rays = project(images.reshape(*batch, *fine.shape), fine).unflatten(-1, (-1, FINE)).mean(-1)
-    return rays.unflatten(-3, (-1, FINE)).mean(-3) if isinstance(geometry, ConeBeam) else rays
+def measure(attenuation: Tensor, geometry: Geometry, finer: int = 1) -> Tensor:
+    """What `project` gives, with each voxel and each detector element cut in two along every side.
+
+    An object may have `finer` times the rows and columns of the geometry's image, and is then cut as often as that.
+    """
+    parts, dimensions = max(finer, FINE), len(geometry.shape)
+    fine, batch = _finer(geometry, parts), attenuation.shape[:-dimensions]
+    images = interpolate(attenuation.reshape(-1, 1, *attenuation.shape[-dimensions:]), fine.shape)
+    rays = project(images.reshape(*batch, *fine.shape), fine).unflatten(-1, (-1, parts)).mean(-1)
+    return rays.unflatten(-3, (-1, parts)).mean(-3) if isinstance(geometry, ConeBeam) else rays
 
 
 class RaySums:
