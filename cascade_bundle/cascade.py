@@ -1,70 +1,39 @@
 """The cascade as a method. Images are in units of water throughout."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from sparsect import Images, InputError, Network, Scan, Slab, Tv
+from sparsect.files.checkpoint import Checkpoint
+from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
 from sparsect.methods.measurements import Measurements
+from sparsect.methods.network import grown
 from sparsect.solvers.stopping import StoppingRule
-from sparsect.solvers.sums import TINY, problem_mean
 
+from .estimate import LARGEST_SPREAD, Correction, Estimate, Step
+from .inputs import CHANNELS, CONDITIONS, StageInputs, detail_of
 from .neighbours import trusted_neighbours
 from .unet import UNet
 
-CHANNELS, CONDITIONS = 8, 7
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
 START_STEPS = 3  # at least
+START_NOISE = 0.3  # of the rays' noise over the root of the views: the least error of the first image
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
 FEWEST_STAGES = 6
 SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
-LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
+GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
+GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
 OVERSHOOT = 1.5  # later stages take small, cautious steps, and get further with longer ones
-
-
-class Estimate(NamedTuple):
-    """Slices `first` onwards of a slab."""
-
-    image: Tensor
-    spread: Tensor  # the Laplace scale of each pixel's error
-    first: int
-
-    @property
-    def typical(self) -> Tensor:
-        """Each slice's spread as one number, which does not depend on how much air there is."""
-        # Slice by slice: the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
-        spreads = (one.clamp(max=LARGEST_SPREAD) for one in self.spread.split(1))
-        return torch.cat([problem_mean(one.square()) / (problem_mean(one) + TINY) for one in spreads])
-
-    def part(self, wanted: range) -> "Estimate":
-        chosen = slice(wanted.start - self.first, wanted.stop - self.first)
-        return Estimate(self.image[chosen], self.spread[chosen], wanted.start)
-
-    @classmethod
-    def of(cls, steps: Iterable["Step"], first: int = 0) -> "Estimate":
-        images, spreads = zip(*((step.image, step.spread) for step in steps), strict=True)
-        return cls(torch.stack(images), torch.stack(spreads).detach(), first)
-
-
-class Step(NamedTuple):
-    """One slice's pass through the network, whose output is a change to `corrected` in units of `typical`."""
-
-    input: Tensor
-    condition: Tensor
-    corrected: Tensor
-    typical: Tensor
-    image: Tensor
-    spread: Tensor
 
 
 def posed(images: Tensor, pose: int) -> Tensor:
@@ -80,11 +49,6 @@ def _unposed(images: Tensor, pose: int) -> Tensor:
 def _stacked(items: Sequence[Tensor]) -> Tensor:
     """A batch of one needs no copy."""
     return torch.stack(list(items)) if len(items) > 1 else items[0][None]
-
-
-def _detail(image: Tensor) -> Tensor:
-    padded = pad(image[None], (1, 1, 1, 1), "replicate")[0]
-    return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
 
 
 def _stopping_rule(fewest: int) -> StoppingRule:
@@ -114,7 +78,7 @@ class Cascade(Network):
         sigma_per_spread: float = 1.1,
     ) -> None:
         super().__init__()
-        self.unet = UNet(CHANNELS, CONDITIONS, widths, extra_blocks)
+        self.unet = UNet(CHANNELS, CONDITIONS, widths, extra_blocks, outputs=3)
         self.stages, self.correction_steps = stages, correction_steps
         self.weight_power, self.use_neighbours, self.sigma_per_spread = weight_power, use_neighbours, sigma_per_spread
 
@@ -124,7 +88,10 @@ class Cascade(Network):
 
     def forward(self, images: Tensor, condition: Tensor | None = None) -> Tensor:
         """One stage's network: the change to the image and the log of the new spread, in typical errors."""
-        return self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
+        outputs = self.unet(images, images.new_zeros(len(images), CONDITIONS) if condition is None else condition)
+        # At half resolution the U-Net cannot blur or sharpen an edge to within its error, but it can say how much.
+        change = torch.addcmul(outputs[:, 0], outputs[:, 2], detail_of(images), value=GATE)
+        return torch.stack([change, outputs[:, 1]], 1)
 
     def check(self, scan: Scan) -> None:
         if min(scan.geometry.shape[-2:]) < 2:
@@ -135,51 +102,50 @@ class Cascade(Network):
                 f"from {views}. The method tv takes any number."
             )
 
-    def _correction(self, data: Measurements, estimate: Estimate, typical: Tensor, strength: float = 1.0) -> Tensor:
-        """The change towards the measurements, placed where the network is unsure."""
-        if not self.correction_steps:
-            return torch.zeros_like(estimate.image)
-        own, changes = data.part(slice(estimate.first, estimate.first + len(estimate.image))), []
-        for part in own.batches():
+    def _grown(self, weights: Mapping[str, Any]) -> dict[str, Any]:
+        """Weights that were trained with fewer conditions and no gate leave the new ones unused."""
+        own = self.state_dict()
+        return {name: grown(value, own[name].shape) if name in GROWN else value for name, value in weights.items()}
+
+    def load_weights(self, checkpoint: Checkpoint, source: PathName) -> None:
+        super().load_weights(checkpoint._replace(weights=self._grown(checkpoint.weights)), source)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        return super().load_state_dict(self._grown(state_dict), strict, assign)
+
+    def _correction(self, data: Measurements, estimate: Estimate, typical: Tensor, strength: float) -> Correction:
+        """The change towards the measurements of the estimate's slices, placed where the network is unsure."""
+        if not self.correction_steps or not strength:
+            return Correction(torch.zeros_like(estimate.image), torch.zeros_like(typical), torch.ones_like(typical))
+        parts = []
+        for part in data.batches():
             prior = (estimate.spread[part] / typical[part]).add_(SPREAD_FLOOR).pow_(self.weight_power)
             prior.mul_(2 * strength * typical[part] ** 2)
-            changes.append(
-                own.part(part).correction(estimate.image[part], prior, _stopping_rule(self.correction_steps))
-            )
-        return torch.cat(changes)
+            own = data.part(part)
+            missed = own.residual(estimate.image[part])
+            change = own.correction(missed, prior, _stopping_rule(self.correction_steps))
+            parts.append([change, *(each.view(-1, 1, 1).expand(len(change), 1, 1) for each in missed[-2:])])
+        return Correction(*map(torch.cat, zip(*parts, strict=True)))
 
     def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
         own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(START_STEPS)
         image = torch.cat([own.part(part).minimum_norm(PRIOR_VARIANCE, rule) for part in own.batches()])
-        return Estimate(image, torch.full_like(image, data.streak_error), wanted.start)
+        noise = START_NOISE * (own.slice_noise / data.sampling.views).sqrt()
+        spread = noise.clamp_(max=LARGEST_SPREAD).clamp_(min=data.streak_error).expand_as(image)
+        return Estimate(image, spread if data.unseen is None else spread + LARGEST_SPREAD * data.unseen, wanted.start)
 
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
-        typical = estimate.typical
-        change = self._correction(data, estimate, typical) if stage else torch.zeros_like(estimate.image)
-        corrected = estimate.image + change
-        data = data.part(slice(estimate.first, estimate.first + len(corrected)))
-        noise, neighbours = data.slice_noise / data.width, trusted_neighbours(*data.slice_views(corrected))
+        data, typical = data.part(estimate.slices), estimate.typical(data.unseen)
+        correction = self._correction(data, estimate, typical, strength=stage > 0)
+        corrected = estimate.image + correction.change
+        given = StageInputs(data, estimate, typical, correction, corrected, stage)
+        neighbours = trusted_neighbours(*data.slice_views(corrected))
 
         def network_input(index: int) -> tuple[Tensor, Tensor]:
-            below, above = neighbours[index] if self.use_neighbours else (index, index)
-            image, unit = corrected[index], typical[index]
-            # Differences are taken in float32 and scaled up, since bfloat16 resolves only about 8 HU.
-            sides = (corrected[[below, above]] - image) / (2 * unit)
-            detail = _detail(image) / unit
-            signs = [(image - 1).clamp(-2, 4)[None], detail[None], sides, change[[below, index, above]] * (2 / unit)]
-            squeezed = torch.cat(signs[1:])
-            squeezed = squeezed * squeezed.abs().div_(4).add_(1).rsqrt_()
-            inputs = torch.cat([signs[0], squeezed, (estimate.spread[index] / unit + 0.02).log()[None] / 2])
-            levels = [
-                unit / 0.03,
-                (noise[index].sqrt() / unit + 0.01) * 3,
-                (problem_mean(change[index, None].detach().square()).sqrt() / unit + 0.02) * 5,
-                unit.new_tensor(10 / data.sparsity).clamp(max=20),
-            ]
-            flags = unit.new_tensor([stage == 0, 2 - 6 / (stage + 2), below == index])
-            return inputs, torch.cat([torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4), flags])
+            sides = neighbours[index] if self.use_neighbours else (index, index)
+            return given.channels(index, sides), given.conditions(index, sides)
 
         indices, size = range(wanted.start - estimate.first, wanted.stop - estimate.first), self.batch_size(corrected)
         for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
@@ -187,11 +153,11 @@ class Cascade(Network):
             with self.precision(corrected.device):
                 # A new pose at each stage keeps the network's own errors from piling up.
                 outputs = _unposed(self(posed(_stacked(inputs), stage), _stacked(conditions)), stage)
-            for index, given, condition, output in zip(batch, inputs, conditions, outputs, strict=True):
+            for index, channels, condition, output in zip(batch, inputs, conditions, outputs, strict=True):
                 image, unit = corrected[index], typical[index]
                 improved = torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0])
                 spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
-                yield Step(given, condition, image, unit, improved.clamp_(min=0).mul_(data.covered), spread)
+                yield Step(channels, condition, image, unit, improved.clamp_(min=0).mul_(data.covered), spread)
 
     def stage_count(self, data: Measurements) -> int:
         """Denser scans settle sooner, and their corrections cost more."""
@@ -212,9 +178,8 @@ class Cascade(Network):
         if stages > 2:
             # The last two stages saw different poses, so their mean is better than either.
             estimate = estimate._replace(image=(estimate.image + before.part(wanted).image) / 2)
-        yield estimate._replace(
-            image=(estimate.image + self._correction(data, estimate, estimate.typical, LAST_CORRECTION)).clamp_(min=0)
-        )
+        last = self._correction(data.part(estimate.slices), estimate, estimate.typical(data.unseen), LAST_CORRECTION)
+        yield estimate._replace(image=(estimate.image + last.change).clamp_(min=0))
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)

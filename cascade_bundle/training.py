@@ -5,32 +5,61 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, pad
 
-from sparsect import Slab, to_attenuation
+from sparsect import ConeBeam, Scan, Slab, to_attenuation
+from sparsect.corrections import correct
 from sparsect.methods.measurements import Measurements
 from sparsect.methods.network import has_bfloat16
+from sparsect.methods.plausibility import credible_photons
+from sparsect.methods.working_grid import working_grid
 from sparsect.volume import MU_WATER
 
-from .cascade import Cascade, Estimate, Step, posed
+from .cascade import Cascade, posed
+from .estimate import Estimate, Step
 
-BRIGHTEST = 3.0  # 2000 HU, above which errors are not scored
+BRIGHTEST = 3.0  # 2000 HU; around anything denser, errors count in proportion to it
 THINNEST = 0.05  # -950 HU, below which a pixel is air
+RIM = 5  # pixels across, over which that reaches
+# Without these two, exact air and a few unforeseen edges would give the spread a far larger gradient than the image.
+LEAST_ERROR, LARGE_SURPRISE = 0.02, 30
+UNSEEN_WEIGHT = 0.1  # of an error outside the field of view
+
+
+def _slab(scan: Scan, device: torch.device) -> Slab:
+    """All of a scan, as a reconstruction would hand it to the cascade."""
+    scan = correct(scan, tilt=False, direction=False)
+    (geometry, radius_mm), photons = working_grid(scan), credible_photons(scan)[0]
+    assert scan.exposure is not None
+    sinogram, exposure = (torch.tensor(rays[:], device=device) for rays in (scan.stack, scan.exposure))
+    mu_water, wanted = None if isinstance(geometry, ConeBeam) else scan.mu_water, range(scan.shape[0])
+    return Slab(sinogram, geometry, wanted, photons, mu_water, radius_mm, exposure, scan.needs_extension)
 
 
 def measured(sample: dict[str, Any], blind: float) -> tuple[Measurements, Tensor]:
     """A sample's measurements and true images. With probability `blind`, each of dose and water level is withheld."""
-    photons, mu_water = [value if torch.rand(()) >= blind else None for value in (sample["photons"], MU_WATER)]
-    data = Measurements.of(Slab(sample["sinogram"], sample["geometry"], range(len(sample["image"])), photons, mu_water))
-    return data, to_attenuation(sample["image"]) / data.water * data.covered
+    given = sample["photons"], sample.get("mu_water", MU_WATER)
+    photons, mu_water = [value if torch.rand(()) >= blind else None for value in given]
+    sinogram, truth = sample["sinogram"], to_attenuation(sample["image"])
+    scan = Scan(sinogram.cpu().numpy(), sample["geometry"], photons=photons, mu_water=mu_water)
+    data = Measurements.of(_slab(scan, sinogram.device))
+    rows, columns = ((side - own) // 2 for side, own in zip(data.covered.shape, truth.shape[-2:], strict=True))
+    return data, pad(truth, (columns, columns, rows, rows)) / data.water * data.covered
 
 
-def lesson(step: Step, truth: Tensor) -> dict[str, Tensor]:
+def error_weights(data: Measurements, truths: Tensor) -> Tensor:
+    """How much each pixel's error counts. Otherwise metal, or what the detector misses, would be all that does."""
+    weights = BRIGHTEST / max_pool2d(truths.clamp(min=BRIGHTEST), RIM, 1, RIM // 2)
+    return weights.square_() if data.unseen is None else weights.square_().masked_fill_(data.unseen, UNSEEN_WEIGHT)
+
+
+def lesson(step: Step, truth: Tensor, weight: Tensor) -> dict[str, Tensor]:
     """What `CascadeLoss` compares a step with, in the step's typical errors."""
-    error = (step.image.detach().clamp(max=BRIGHTEST) - truth.clamp(max=BRIGHTEST)) / step.typical
+    error = (step.image.detach() - truth) * weight / step.typical
     return {
         "target": ((truth - step.corrected) / step.typical)[None],
         # Dividing by the slice's own error makes each decibel count the same on any scan.
-        "error": (error.square().sum() / ((truth > THINNEST).sum() + 1)).sqrt().clamp(min=0.05),
+        "weight": weight[None] / error.square().mean().sqrt().clamp(min=0.05),
     }
 
 
@@ -45,13 +74,14 @@ class Rollout:
 
     def __call__(self, sample: dict[str, Any]) -> Iterator[dict[str, Tensor]]:
         data, truths = measured(sample, self.blind)
-        everything = range(len(truths))
+        everything, weights = range(len(truths)), error_weights(data, truths)
         estimate = self.network.start(data, everything)
         for stage in range(min(self.stages, self.network.stage_count(data))):
             steps = list(self.network.steps(data, estimate, everything, stage))
-            for step, truth in zip(steps, truths, strict=True):
+            for step, truth, weight in zip(steps, truths, weights, strict=True):
                 given = step.input.bfloat16() if has_bfloat16(truth.device) else step.input
-                example = lesson(step, truth) | {"input": given, "condition": step.condition, "focus": truth > THINNEST}
+                example = lesson(step, truth, weight) | {"input": given, "condition": step.condition}
+                example["focus"] = truth > THINNEST
                 # Stages and neighbours look alike, and in one pose the network would learn them by heart.
                 pose = int(torch.randint(8, ()))
                 yield {key: posed(value, pose) if value.ndim > 1 else value for key, value in example.items()}
@@ -67,8 +97,9 @@ class CascadeLoss(nn.Module):
 
     def forward(self, output: Tensor, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         error, log_spread = output[:, 0] - batch["target"][:, 0], output[:, 1]
-        relative = error / batch["error"][:, None, None]
-        likelihood = (error.detach().abs() + 0.005) * torch.exp(-log_spread.clamp(min=-6)) + log_spread
+        relative = error * batch["weight"][:, 0]
+        surprise = (error.detach().abs() + LEAST_ERROR) * torch.exp(-log_spread.clamp(min=-6))
+        likelihood = LARGE_SURPRISE * torch.log1p(surprise / LARGE_SURPRISE) + log_spread
         return {
             "image": 2 * nn.functional.huber_loss(relative, torch.zeros_like(relative), delta=10.0),
             "spread": self.spread_weight * likelihood.mean(),

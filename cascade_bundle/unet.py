@@ -27,12 +27,14 @@ class _Block(nn.Module):
 
 
 class UNet(nn.Module):
-    """Works at half resolution and below, and returns (batch, 2, rows, columns).
+    """Works at half resolution and below, and returns (batch, `outputs`, rows, columns).
 
     Each level's encoder has one block, and its count of `extra_blocks`, which change nothing until they are trained.
     """
 
-    def __init__(self, channels: int, conditions: int, widths: Sequence[int], extra_blocks: Sequence[int]) -> None:
+    def __init__(
+        self, channels: int, conditions: int, widths: Sequence[int], extra_blocks: Sequence[int], outputs: int = 2
+    ) -> None:
         super().__init__()
         self.embed = nn.Sequential(
             nn.Linear(conditions, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
@@ -46,7 +48,7 @@ class UNet(nn.Module):
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(_Block(width) for width in widths[:-1])
-        self.tail = zeroed(nn.Conv2d(widths[0], 2 * 4, 3, padding=1))
+        self.tail = zeroed(nn.Conv2d(widths[0], outputs * 4, 3, padding=1))
 
     def forward(self, images: Tensor, condition: Tensor) -> Tensor:
         embedding = self.embed(condition)

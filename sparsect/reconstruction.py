@@ -14,7 +14,7 @@ from .errors import InputError
 from .geometry import ConeBeam
 from .methods.method import Method
 from .methods.plausibility import check_scan
-from .methods.referee import Referee
+from .methods.referee import Referee, doubts
 from .quality.misfit import Fit
 from .scan import Scan
 from .stack import LazyStack, Slices
@@ -81,7 +81,7 @@ class Reconstruction:
     @property
     def residual(self) -> float:
         """‖projected image − measurements‖ / ‖measurements‖, over the slices done so far."""
-        return self._verdict().residual
+        return Fit.pooled(self._fits).residual
 
     @property
     def unmeasured(self) -> float:
@@ -141,25 +141,22 @@ class Reconstruction:
         self._tallies, self.warnings = list(tallies), list(self._doubts)
         # Of a truncated object, only a fitted image can explain the measurements.
         if self.method.fits_measurements or not self.scan.needs_extension:
-            self._warn(self._verdict().warnings())
+            self._warn(doubts(self.method, self._fits, sum(tally.replaced for tally in self._tallies)))
 
-    def _verdict(self) -> Referee:
-        referee = Referee(self.method, self.fall_back)
-        referee.fits = [fit for tally in self._tallies for fit in tally.fits]
-        referee.replaced = sum(tally.replaced for tally in self._tallies)
-        return referee
+    @property
+    def _fits(self) -> list[Fit]:
+        return [fit for tally in self._tallies for fit in tally.fits]
 
     @torch.no_grad()
     def _solve(self, referee: Referee, part: Part) -> tuple[Piece, Tally]:
         slab, mu_water = part.slab.with_rays(lambda rays: rays.to(self.device)), self.scan.mu_water
         unmeasured = 0 if slab.exposure is None else int((slab.as_problems(slab.exposure) == 0).sum())
-        referee.fits, referee.replaced = [], 0
-        attenuation, error = referee.reconstruct(slab, part.kept)
+        (attenuation, error), fits, replaced = referee.reconstruct(slab, part.kept)
         sides = zip(attenuation.shape[1:], self.shape[1:], strict=True)
         rows, columns = (slice((side - kept) // 2, (side + kept) // 2) for side, kept in sides)
         values = attenuation[..., rows, columns].cpu().numpy() * part.covered[..., rows, columns]
         deviation = (
             None if error is None else error[..., rows, columns].cpu().numpy() * (1000 / mu_water if mu_water else 1)
         )
-        tally = Tally(referee.fits, referee.replaced, slab.as_problems(slab.sinogram).numel(), unmeasured)
+        tally = Tally(fits, replaced, slab.as_problems(slab.sinogram).numel(), unmeasured)
         return Piece(to_hu(values, mu_water) if mu_water else values, deviation), tally

@@ -1,7 +1,6 @@
 """Cuts a scan into the slabs that a method works on."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from torch import Tensor
 from .errors import InputError
 from .geometry import ConeBeam, Geometry
 from .geometry.coverage import covered_mask, field_mask
-from .methods.material import scan_attenuation
+from .methods.material import is_like_water, scan_attenuation
 from .methods.method import Method, Slab
 from .methods.working_grid import working_grid
 from .scan import Scan
@@ -87,9 +86,6 @@ class Stream:
         geometry = self.geometry
         return self._cone_part(geometry, block) if isinstance(geometry, ConeBeam) else self._planar_part(block)
 
-    def parts(self, wanted: range) -> Iterator[Part]:
-        return map(self.part, self.blocks(wanted))
-
     @cached_property
     def _runs(self) -> list[range]:
         return self.scan.placement.runs()
@@ -101,7 +97,10 @@ class Stream:
     @cached_property
     def _water(self) -> float | None:
         """One scale for all of a cone beam's blocks, or their seams would show."""
-        return self.scan.mu_water or (scan_attenuation(self.scan) if self.method.fits_measurements else None)
+        if not self.method.fits_measurements:
+            return self.scan.mu_water
+        main = scan_attenuation(self.scan)
+        return self.scan.mu_water if is_like_water(main, self.scan.mu_water) else main
 
     def _sinograms(self, low: int, high: int) -> Tensor:
         """Blocks that come in order read each slice once, which compressed files need."""

@@ -71,7 +71,8 @@ def test_a_block_holds_no_more_of_a_longer_helix(monkeypatch):
         steps = np.arange(-8 * turns, 8 * turns + 1)
         geometry = replace(GEOMETRIES["helix"], angles_deg=steps * 22.5, source_z_mm=steps * 2.0, slices=8 * turns)
         job = prepare(Scan(np.zeros(geometry.data_shape), geometry), "tv")
-        slabs = [part.slab for part in streaming.Stream(job.scan, job.method, None, None).parts(range(geometry.slices))]
+        stream = job.stream()
+        slabs = [stream.part(block).slab for block in stream.blocks(range(geometry.slices))]
         sizes.append(max((slab.sinogram.numel(), slab.geometry.slices) for slab in slabs))
     assert sizes[0] == pytest.approx(sizes[1], rel=0.05)
 

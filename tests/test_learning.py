@@ -95,8 +95,8 @@ def test_a_later_stage_teaches_the_one_before():
     sample = {"image": hu, "sinogram": torch.tensor(scan.sinogram), "geometry": scan.geometry, "photons": None}
     with torch.no_grad():
         (batch,) = Windows(network, blind=0)(sample)
-    first, second = unroll(batch["input"], network)
-    loss = UnrolledLoss(on_the_way=0)([first, second], batch)["image"]
+    ((first, second),) = unroll([batch["input"]], network)
+    loss = UnrolledLoss(on_the_way=0)([[first, second]], {key: [value] for key, value in batch.items()})["image"]
     assert all(gradient.any() for gradient in torch.autograd.grad(loss, [step.image for step in first]))
 
 

@@ -47,4 +47,7 @@ def test_a_run_from_release_0_2_goes_on(tmp_path, dataset, tracking):
 def test_checkpoint_version_1():
     network = load_method(weights=STORED / "checkpoint-v1.pt")
     assert (network.name, network.stages) == ("cascade", 1)
-    assert all((weight == 0.25).all() for weight in network.parameters())
+    # Inputs and outputs that the network has gained since are there too, and are zero.
+    stored, own = read_checkpoint(STORED / "checkpoint-v1.pt").weights, network.state_dict()
+    assert all((own[name][tuple(map(slice, weight.shape))] == 0.25).all() for name, weight in stored.items())
+    assert sum(weight.count_nonzero() for weight in own.values()) == sum(weight.numel() for weight in stored.values())

@@ -95,7 +95,10 @@ class PatchBatches:
 
 
 class WholeExamples(PatchBatches):
-    """One example per step, uncut, and prepared just before it. It may hold more than tensors."""
+    """Uncut examples, prepared just before their step. They may hold more than tensors, so a batch holds lists.
+
+    A step takes examples until their targets have `pixels` in all.
+    """
 
     def __init__(
         self,
@@ -104,8 +107,15 @@ class WholeExamples(PatchBatches):
         steps: int,
         workers: int = 0,
         device: Any = "cpu",
+        pixels: int = 1,
     ) -> None:
         super().__init__(dataset, prepare, steps, 1, patch=0, workers=workers, device=device)
+        self.pixels = pixels
 
-    def __iter__(self) -> Iterator[Example]:
-        return islice(self._stream(), self.steps)
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        stream = self._stream()
+        for _ in range(self.steps):
+            examples: list[Example] = []
+            while sum(example["target"].numel() for example in examples) < self.pixels:
+                examples.append(next(stream))
+            yield {key: [example[key] for example in examples] for key in examples[0]}

@@ -45,6 +45,6 @@ class SlabDraws(Dataset[dict[str, Any]]):
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(int(random.integers(2**31)))
         sample = self.transform(sample)
-        if isinstance(sample.get("geometry"), ConeBeam):
+        if isinstance(sample.get("geometry"), ConeBeam) and "mu_water" not in sample:
             raise InputError(TRAINING_IS_2D)
         return sample

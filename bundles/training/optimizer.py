@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from sparsect.methods.network import grown
+
 from .distributed import processes
 
 EPSILON = 1e-16  # losses here go down to 1e-6, whose gradients torch's default would swamp
@@ -70,6 +72,8 @@ class Muon(Optimizer):
         super().load_state_dict(super().state_dict() | state_dict)  # release 0.2 saved the parts alone
         for part, saved in zip(self.parts, state_dict["parts"], strict=True):
             part.load_state_dict(saved)
+            for weight, state in part.state.items():  # its layer may have grown since
+                state |= {name: grown(moment, weight.shape) for name, moment in state.items() if moment.ndim}
 
 
 class WarmupLinearDecay(LRScheduler):

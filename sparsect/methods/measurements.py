@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
+from ..corrections.truncation import extend_views
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import missing_wedge_deg
 from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_radius_mm
@@ -22,13 +23,28 @@ from ..quality.noise import ray_variance
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import TINY, problem_mean
-from .material import main_attenuation
+from .material import is_like_water, slice_attenuations
 from .method import Slab
+from .residual import Residual, residual
 
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
 UNMEASURED = 0.1  # the error of an interpolated ray, over the RMS of all
+ROUNDED_PIXELS = 16  # that a change of units may move across the edge of the field
 IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
+
+
+def _units(slab: Slab) -> tuple[Tensor, Tensor]:
+    """For each problem, the attenuation that counts as one, and whether that is known to be water's."""
+    cone = isinstance(slab.geometry, ConeBeam)
+    if cone and slab.mu_water:  # chosen for all of the scan's blocks
+        main = slab.sinogram.new_full((1, 1, 1), slab.mu_water)
+    else:
+        main = slice_attenuations(slab.sinogram, slab.geometry, slab.needs_extension)
+    if cone:
+        return main.amax(0, keepdim=True), main.new_zeros(1, 1, 1, dtype=torch.bool)
+    calibrated = is_like_water(main, slab.mu_water)
+    return main.masked_fill(calibrated, slab.mu_water or 0), calibrated
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class Measurements:
     covered: Tensor  # (rows, columns): one where the object may be, zero elsewhere
     chords: Tensor  # each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
+    calibrated: Tensor  # (slices, 1, 1): whether that is real water's, as the scan gives it
     measured: Tensor | None = None  # whether each ray was, unless all were
 
     @staticmethod
@@ -52,21 +69,17 @@ class Measurements:
             sinogram, variance, measured = sinogram[None], variance[None], None if measured is None else measured[None]
         else:
             sinogram, variance, geometry, measured = merge_repeats(sinogram, variance, geometry, measured)
-        if slab.mu_water:
-            water = sinogram.new_full((len(sinogram), 1, 1), slab.mu_water)
-        else:
-            water = main_attenuation(fbp(sinogram, geometry, "hann").flatten(0, -3))
-            water = water.amax(0, keepdim=True) if cone else water
+        water, calibrated = _units(replace(slab, sinogram=sinogram, geometry=geometry))
         scale = water * math.sqrt(math.prod(geometry.spacing_mm[-2:]))
         covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
         projector = Projector(geometry.in_pixels())
         parts = sinogram / scale, variance / scale**2, projector, covered, projector(covered.expand(geometry.shape))
         if cone:
-            return Block(*parts, water.expand(geometry.shape[0], 1, 1), measured)
-        return Measurements(*parts, water, measured)
+            water, calibrated = (each.expand(geometry.shape[0], 1, 1) for each in (water, calibrated))
+        return (Block if cone else Measurements)(*parts, water, calibrated, measured)
 
     def part(self, chosen: slice) -> Self:
-        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "measured")}
+        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "calibrated", "measured")}
         return replace(self, **{name: stack[chosen] for name, stack in stacks.items() if stack is not None})
 
     @cached_property
@@ -96,6 +109,17 @@ class Measurements:
         return None
 
     @cached_property
+    def unseen(self) -> Tensor | None:
+        """(rows, columns): where a truncated object may lie outside the field of view."""
+        outside = (self.covered > 0) & ~torch.from_numpy(field_mask(self.geometry)).to(self.covered.device)
+        return outside if outside.sum() > ROUNDED_PIXELS else None
+
+    @cached_property
+    def wedge(self) -> float:
+        """The share of all directions that is missing in one piece."""
+        return missing_wedge_deg(self.geometry.angles_deg) / 180
+
+    @cached_property
     def width(self) -> float:
         """Of the part of a slice that is in the field of view."""
         return min(2 * field_radius_mm(self.geometry), max(self.covered.shape))
@@ -107,8 +131,7 @@ class Measurements:
     @cached_property
     def sparsity(self) -> float:
         """Pixels of width per direction. Gaps count by their squares, so a missing wedge makes any scan sparse."""
-        wedge = missing_wedge_deg(self.geometry.angles_deg) / 180
-        return self.width * ((1 - wedge) ** 2 / self.sampling.directions + wedge**2)
+        return self.width * ((1 - self.wedge) ** 2 / self.sampling.directions + self.wedge**2)
 
     @property
     def streak_error(self) -> float:
@@ -133,20 +156,41 @@ class Measurements:
         return self.projector.fbp(self.sinogram, "hann").clamp_(min=0).mul_(self.covered)
 
     def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
-        """The likeliest image, if all that is known is that each pixel has the variance `prior` about zero."""
-        empty = self.covered.new_zeros(len(self.water), *self.covered.shape)
-        return self._solve(self.sinogram, empty + prior, rule, dense=False)
+        """The likeliest image, if all that is known is that each pixel has the variance `prior` about `_mean`."""
+        mean = self._mean()
+        if mean is None:
+            priors = self.covered.new_full((len(self.water), *self.covered.shape), prior)
+            return self._solve(self.sinogram, self.fitting_variance, priors, rule, dense=False)
+        rays = self.sinogram - self._projected(mean)
+        return mean + self._solve(rays, self.fitting_variance, torch.full_like(mean, prior), rule, dense=False)
 
-    def correction(self, image: Tensor, prior: Tensor, rule: StoppingRule) -> Tensor:
-        """The likeliest change to `image`, if `prior` is the variance of its error."""
-        residual = self.sinogram - self.projector(image.reshape(-1, *self.geometry.shape))
-        return self._solve(residual, prior, rule, self.dense)
+    def _mean(self) -> Tensor | None:
+        """Zero will do, unless some of the object is seen in only some of the views and would come out too faint."""
+        if self.unseen is None:
+            return None
+        return self._coarse(fbp(*extend_views(self.sinogram, self.geometry), "hann").clamp_(min=0))
 
-    def _solve(self, residual: Tensor, prior: Tensor, rule: StoppingRule, dense: bool) -> Tensor:
+    def _coarse(self, images: Tensor) -> Tensor:
+        """Without the detail that holds the streaks."""
+        rows, columns = (math.ceil(side * min(1, 0.5 / self.sparsity)) for side in self.covered.shape)
+        coarse = adaptive_avg_pool2d(images.reshape(1, -1, *self.covered.shape), (rows, columns))
+        return interpolate(coarse, self.covered.shape, mode="bilinear")[0].mul_(self.covered)
+
+    def _projected(self, image: Tensor) -> Tensor:
+        return self.projector(image.reshape(-1, *self.geometry.shape))
+
+    def residual(self, image: Tensor) -> Residual:
+        return residual(self.sinogram, self._projected(image), self.fitting_variance)
+
+    def correction(self, missed: Residual, prior: Tensor, rule: StoppingRule) -> Tensor:
+        """The likeliest change to an image that `missed` this much, if `prior` is the variance of its error."""
+        return self._solve(missed.rays, missed.variance, prior, rule, self.dense)
+
+    def _solve(self, rays: Tensor, variance: Tensor, prior: Tensor, rule: StoppingRule, dense: bool) -> Tensor:
         """The rule's tolerance is in units of the error that `prior` expects."""
         prior = prior.reshape(-1, *self.geometry.shape)
         tolerance = rule.tolerance * (IMAGE_DOMAIN_STEP if dense else 1) * problem_mean(prior).sqrt()
-        problem = self.projector, residual, self.fitting_variance, prior * self.covered
+        problem = self.projector, rays, variance, prior * self.covered
         iterates = in_image_domain(*problem) if dense else in_data_domain(*problem, self.chords)
         return converge(iterates, replace(rule, tolerance=tolerance, region=self.region)).flatten(0, -3)
 
@@ -194,9 +238,5 @@ class Block(Measurements):
         slices = torch.arange(geometry.slices, device=first.device)[:, None, None]
         return super().fbp().gather(1, slices.clamp(first, (end - 1).clamp(min=0))[None].long())
 
-    def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
-        """About the coarse image, which has no streaks. About zero, the partly seen slices would come out too faint."""
-        rows, columns = (math.ceil(side * min(1, 0.5 / self.sparsity)) for side in self.covered.shape)
-        coarse = adaptive_avg_pool2d(self.fbp(), (rows, columns))
-        mean = interpolate(coarse, self.covered.shape, mode="bilinear")[0].mul_(self.covered)
-        return mean + self.correction(mean, torch.full_like(mean, prior), rule)
+    def _mean(self) -> Tensor:
+        return self._coarse(self.fbp())

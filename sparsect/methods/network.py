@@ -191,6 +191,12 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     return padded.contiguous(memory_format=torch.channels_last)
 
 
+def grown(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """With zeros added at the end of each axis that is shorter than `shape`, for a layer's new inputs and outputs."""
+    lacking = [max(0, side - own) for side, own in zip(shape, values.shape, strict=False)]
+    return nn.functional.pad(values, [count for more in reversed(lacking) for count in (0, more)])
+
+
 def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
     """A last layer that starts at zero, so that an untrained network leaves its input as it is."""
     for parameter in layer.parameters():

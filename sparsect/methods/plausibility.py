@@ -23,22 +23,30 @@ CREDIBLE_MATERIAL, USUAL_MATERIAL = (0.3, 30), (0.15, 7)
 
 def check_scan(scan: Scan, method: Method) -> tuple[float | None, list[str]]:
     """The dose to go by, and warnings. A `mu_water` in another unit is refused."""
-    photons, warnings = scan.photons, _check_coverage(scan)
+    warnings = _check_coverage(scan)
     if scan.mu_water:
         warnings += _check_water(scan, scan.mu_water, method)
-    if photons and method.fits_measurements:
-        samples = torch.tensor(scan.samples)
-        if scan.exposure is not None:  # fewer photons going in are as noisy as more being absorbed
-            shares = torch.tensor(scan.sample_rows(scan.exposure))
-            samples -= shares.where(shares > 0, 1).log()
-        apparent = [contradicting_photons(views, photons) for views in samples]
-        if 2 * len(doses := list(filter(None, apparent))) > len(apparent):
-            warnings.append(
-                f"photons is {photons:g}, but the noise in the data is that of about {max(doses):.0e}, so the noise "
-                "was estimated from the data instead. Check that the sinogram holds -ln(counts / flat), unscaled."
-            )
-            photons = None
-    return photons, warnings
+    if not method.fits_measurements:
+        return scan.photons, warnings
+    photons, doubts = credible_photons(scan)
+    return photons, warnings + doubts
+
+
+def credible_photons(scan: Scan) -> tuple[float | None, list[str]]:
+    """The scan's dose, or else none and a warning if its noise says otherwise."""
+    if not (photons := scan.photons):
+        return None, []
+    samples = torch.tensor(scan.samples)
+    if scan.exposure is not None:  # fewer photons going in are as noisy as more being absorbed
+        shares = torch.tensor(scan.sample_rows(scan.exposure))
+        samples -= shares.where(shares > 0, 1).log()
+    apparent = [contradicting_photons(views, photons) for views in samples]
+    if 2 * len(doses := list(filter(None, apparent))) <= len(apparent):
+        return photons, []
+    return None, [
+        f"photons is {photons:g}, but the noise in the data is that of about {max(doses):.0e}, so the noise "
+        "was estimated from the data instead. Check that the sinogram holds -ln(counts / flat), unscaled."
+    ]
 
 
 def _check_coverage(scan: Scan) -> list[str]:

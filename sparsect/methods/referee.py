@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -14,16 +15,20 @@ FAR_MORE = 2.0  # times the residual that noise explains
 FAR_BETTER = 1.5  # the ratio of two methods' residuals
 
 
+class Verdict(NamedTuple):
+    images: Images
+    fits: list[Fit]  # one for each slice
+    replaced: int  # slices that went to the method's fallback
+
+
 class Referee:
-    """Runs `method` on one slab after another, and keeps count for `residual` and `warnings`."""
+    """Runs `method` on one slab after another."""
 
     def __init__(self, method: Method, fall_back: bool) -> None:
         self.method, self.fallback = method, method.fallback if fall_back else None
-        self.fits: list[Fit] = []
-        self.replaced = 0
         self._misfit: tuple[Geometry, Misfit] | None = None
 
-    def reconstruct(self, slab: Slab, kept: slice) -> Images:
+    def reconstruct(self, slab: Slab, kept: slice) -> Verdict:
         """The `kept` ones of the wanted slices."""
         method, geometry = self.method, slab.geometry
         if not self._misfit or self._misfit[0] != geometry:
@@ -34,6 +39,7 @@ class Referee:
         own = slab.with_rays(slab.as_problems)
         fits, copies = misfit(images.attenuation, own.sinogram, own.exposure), len(slab.wanted[kept]) if cone else 1
         doubtful = [number for number, fit in enumerate(fits) if not fit.excess <= FAR_MORE]
+        replaced = 0
         if doubtful and self.fallback:
             rays = own.with_rays(lambda values: values[doubtful], wanted=range(len(doubtful)))
             others = self.fallback.reconstruct(slab if cone else rays).attenuation.reshape(-1, *geometry.shape)
@@ -41,32 +47,29 @@ class Referee:
                 if not fits[number].missed <= FAR_BETTER**2 * fit.missed:
                     _replace(images, number, other)
                     fits[number] = fit
-                    self.replaced += copies
+                    replaced += copies
         if not all(math.isfinite(fit.missed) for fit in fits):
             raise InputError(f"{method.name} gave values that are not finite; check the scan and the weights.")
-        self.fits += fits * copies
-        return _each(images, lambda values: values.flatten(0, -3)[kept])
+        return Verdict(_each(images, lambda values: values.flatten(0, -3)[kept]), fits * copies, replaced)
 
-    @property
-    def residual(self) -> float:
-        return Fit.pooled(self.fits).residual
 
-    def warnings(self) -> list[str]:
-        messages, slices = [], len(self.fits)
-        if self.fallback and self.replaced:
-            messages.append(
-                f"In {self.replaced} of {slices} slices {self.method.name} missed the measurements by far more than "
-                f"{self.fallback.name}, so the image there is {self.fallback.name}'s."
-            )
-        if doubtful := [fit for fit in self.fits if fit.excess > FAR_MORE]:
-            fit = Fit.pooled(doubtful)
-            messages.append(
-                f"In {len(doubtful)} of {slices} slices the image misses the measurements by {fit.residual:.1%}, where "
-                f"noise explains {fit.residual / fit.excess:.1%}, so it may be wrong. Likely causes: the rotation "
-                "axis (centre_bin), the angles or their direction, the source's distances, bad rays or views, "
-                "motion, metal, beam hardening, or an object that is wider than the detector or the image."
-            )
-        return messages
+def doubts(method: Method, fits: list[Fit], replaced: int) -> list[str]:
+    """Warnings about all slices of a scan."""
+    messages, slices = [], len(fits)
+    if method.fallback and replaced:
+        messages.append(
+            f"In {replaced} of {slices} slices {method.name} missed the measurements by far more than "
+            f"{method.fallback.name}, so the image there is {method.fallback.name}'s."
+        )
+    if doubtful := [fit for fit in fits if fit.excess > FAR_MORE]:
+        fit = Fit.pooled(doubtful)
+        messages.append(
+            f"In {len(doubtful)} of {slices} slices the image misses the measurements by {fit.residual:.1%}, where "
+            f"noise explains {fit.residual / fit.excess:.1%}, so it may be wrong. Likely causes: the rotation "
+            "axis (centre_bin), the angles or their direction, the source's distances, bad rays or views, "
+            "motion, metal, beam hardening, or an object that is wider than the detector or the image."
+        )
+    return messages
 
 
 def _each(images: Images, change: Callable[[Tensor], Tensor]) -> Images:

@@ -13,8 +13,9 @@ from ..solvers.primal_dual import primal_dual
 from ..solvers.sart import sart
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import problem_mean
-from .measurements import Measurements
+from .measurements import Block, Measurements
 from .method import Images, Method, Slab
+from .overshoot import without_overshoot
 
 CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # in units of water: half an HU
 
@@ -35,8 +36,13 @@ class _Iterative(Method):
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
         rule = StoppingRule.after(self.iterations) if self.iterations else replace(CONVERGED, region=data.region)
-        images = [converge(self.iterates(data.part(part)), rule).flatten(0, -3) for part in data.batches()]
+        images = [self._solve(data.part(part), rule) for part in data.batches()]
         return Images(torch.cat(images) * data.water)
+
+    def _solve(self, data: Measurements, rule: StoppingRule) -> Tensor:
+        images = converge(self.iterates(data), rule).flatten(0, -3)
+        # A cone's blocks would each decide for themselves, and their seams would show.
+        return images if isinstance(data, Block) else without_overshoot(images, data.projector(images)) * data.covered
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         raise NotImplementedError
