@@ -6,7 +6,7 @@ from argparse import Namespace
 import numpy as np
 import torch
 from scipy.ndimage import binary_fill_holes, gaussian_filter
-from scoring import arguments, volumes
+from scoring import BLURS, arguments, volumes
 
 import sparsect
 from sparsect import Method, ParallelBeam, Scan
@@ -15,7 +15,6 @@ from sparsect_bundles import load_method, reconstruct
 # LoDoPaB-CT: the middle of a slice, taken as 260 mm wide, and projected from a finer grid.
 SIDE, FINE_SIDE, WIDTH_MM, VIEWS, BINS, PHOTONS = 362, 1000, 260, 1000, 513, 4096
 MU_WATER, MU_AIR, MU_MAX, ZERO_COUNT = 0.02, 2e-5, 0.08135858, 0.1
-BLURS = (0, 0.5, 0.7, 1, 1.4, 2, 3)  # in pixels; FBP gets the best one for each scan
 
 
 def _lodopab_case(hu: np.ndarray, random: np.random.Generator) -> tuple[Scan, np.ndarray]:

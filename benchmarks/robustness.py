@@ -1,4 +1,4 @@
-"""The cascade beside tv where a mean PSNR says too little: ladders, lesions, a measured scan and hard cases."""
+"""The cascade beside tv where a mean PSNR says too little: ladders, lesions, limited angles and hard cases."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -7,16 +7,21 @@ import numpy as np
 import torch
 from scipy.ndimage import binary_fill_holes, maximum_filter, minimum_filter, uniform_filter
 from scoring import arguments, case, cases, mean_psnr, volumes
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 import sparsect
-from sparsect import Method, Protocol, Slab, Volume
+from sparsect import FanBeam, Method, Protocol, Scan, Slab, Volume
 from sparsect.methods.measurements import Measurements
 from sparsect.quality.metrics import psnr
+from sparsect.simulation import measure
+from sparsect.simulation.flaws import Detector, hardened
 from sparsect_bundles import load_method, reconstruct
 
 # Diameter in mm, contrast in HU, and the range that the surroundings must stay in.
-LESIONS = {"lung": (6, 700, (-950, -600)), "soft tissue": (12, -50, (-20, 200))}
+LESIONS = {"lung": (6, 700, (-950, -600)), "soft tissue": (12, -50, (-20, 200)), "faint": (6, 20, (-20, 200))}
 LESIONS_PER_VOLUME = 10
+DISCS, DISC_SIDE, DISC_PIXEL_MM = 6, 512, 0.148
 
 
 def ladders(options: Namespace, methods: dict[str, Method]) -> None:
@@ -65,6 +70,7 @@ def _spheres(volume: Volume, kind: str, random: np.random.Generator) -> np.ndarr
 
 
 def lesions(options: Namespace, methods: dict[str, Method]) -> None:
+    """The lesion changes the noise too, which many lesions average out."""
     kept: dict[tuple[str, str], list[np.ndarray]] = {}
     for _, volume in volumes(options):
         random = np.random.default_rng(0)
@@ -72,7 +78,7 @@ def lesions(options: Namespace, methods: dict[str, Method]) -> None:
         marked = replace(volume, stack=volume.hu + sum(masks[kind] * LESIONS[kind][1] for kind in masks))
         for name, method in methods.items():
             after, before = (
-                reconstruct(case(image, "sparse45")[0], method, fall_back=False).hu for image in (marked, volume)
+                reconstruct(case(image, "noisy45")[0], method, fall_back=False).hu for image in (marked, volume)
             )
             for kind, mask in masks.items():
                 kept.setdefault((name, kind), []).append((after - before)[mask] / LESIONS[kind][1])
@@ -80,15 +86,40 @@ def lesions(options: Namespace, methods: dict[str, Method]) -> None:
         print(f"{name} keeps {np.concatenate(shares).mean():.3f} of the contrast in {kind}")
 
 
-def measured(options: Namespace, methods: dict[str, Method]) -> None:
-    scan = sparsect.read_scan(options.data / "measured/quail.npz")
-    unseen = np.arange(scan.geometry.views) % (scan.geometry.views // 60) > 0
-    for name, method in (methods | {"fbp": sparsect.Fbp()}).items():
-        predicted = sparsect.project(
-            torch.tensor(reconstruct(scan.with_views(60), method, fall_back=False).values), scan.geometry
-        ).numpy()
-        error = np.linalg.norm((predicted - scan.sinogram)[:, unseen]) / np.linalg.norm(scan.sinogram[:, unseen])
-        print(f"{name} predicts the quail's other views to {error:.3%}")
+def _disc_with_holes(random: np.random.Generator) -> Tensor:
+    """70 mm of acrylic on a grid twice as fine as the image, with round, oval and square holes."""
+    y, x = (np.mgrid[: 2 * DISC_SIDE, : 2 * DISC_SIDE] + 0.5 - DISC_SIDE) * DISC_PIXEL_MM / 2
+    solid = np.hypot(x, y) < 35
+    for _ in range(random.integers(6, 16)):
+        (left, top), angle, sides = random.uniform(-21, 21, 2), random.uniform(0, np.pi), random.uniform(2, 9, 2)
+        turned = (x - left + 1j * (y - top)) * np.exp(1j * angle)
+        solid &= np.linalg.norm([turned.real / sides[0], turned.imag / sides[1]], random.choice([2, np.inf]), 0) > 1
+    return torch.tensor(solid | (abs(np.hypot(x, y) - 34) < 1)).float()
+
+
+def limited_angle(options: Namespace, methods: dict[str, Method]) -> None:
+    """The Helsinki Tomography Challenge's kind of scan: 90° of a fan, with beam hardening and a blurring detector."""
+    correlations: dict[str, list[float]] = {}
+    for seed in range(DISCS):
+        random = np.random.default_rng([options.part == "test", seed])
+        disc, angles = _disc_with_holes(random), random.uniform(0, 360) + np.arange(181) / 2
+        grid = {"image_size": DISC_SIDE, "pixel_mm": DISC_PIXEL_MM, "angles_deg": angles}
+        geometry = FanBeam(bins=560, bin_mm=0.2, source_origin_mm=411, source_detector_mm=554, **grid)
+        rays = hardened(measure(0.033 * disc[None], geometry, 2).double().numpy(), 0.1)
+        scan, truth = (
+            Scan(Detector(3e4, glare=0.6, gain_error=0.002)(rays, random), geometry),
+            avg_pool2d(disc[None], 2),
+        )
+        for name, method in methods.items():
+            image = reconstruct(scan, method).values
+            threshold = image.mean()
+            for _ in range(20):  # half way between the two classes
+                threshold = (image[image > threshold].mean() + image[image <= threshold].mean()) / 2
+            correlations.setdefault(name, []).append(
+                np.corrcoef((image > threshold).flat, (truth > 0.5).flatten())[0, 1]
+            )
+    for name, values in correlations.items():
+        print(f"discs from 90°: {name} {np.mean(values):.3f}, at worst {min(values):.3f}")
 
 
 def hard_cases(options: Namespace, methods: dict[str, Method]) -> None:
@@ -129,7 +160,7 @@ def hard_cases(options: Namespace, methods: dict[str, Method]) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (ladders, stages, lesions, measured, hard_cases)}
+    checks = {check.__name__: check for check in (ladders, stages, lesions, limited_angle, hard_cases)}
     parser = arguments(__doc__)
     parser.add_argument("--checks", nargs="+", default=list(checks), choices=checks)
     chosen = parser.parse_args()

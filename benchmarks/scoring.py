@@ -17,6 +17,7 @@ from sparsect.simulation import benchmark_truth, get_protocol
 from sparsect_bundles import reconstruct
 
 Case = tuple[Scan, Tensor]
+BLURS = (0, 0.5, 0.7, 1, 1.4, 2, 3)  # in pixels; FBP gets the best one for each scan
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
