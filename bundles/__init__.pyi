@@ -3,6 +3,7 @@ from .assessment.writing import write_assessment as write_assessment
 from .config import bundle_root as bundle_root
 from .inference import InferenceEvaluator as InferenceEvaluator
 from .inference import ScanInferer as ScanInferer
+from .inference import find_images as find_images
 from .inference import find_inputs as find_inputs
 from .launch import launch as launch
 from .launch import start as start
@@ -10,6 +11,12 @@ from .methods import load_method as load_method
 from .methods import prepare as prepare
 from .methods import reconstruct as reconstruct
 from .methods import reconstruct_to as reconstruct_to
+from .restoration import load_restorer as load_restorer
+from .restoration import prepare_restore as prepare_restore
+from .restoration import restore as restore
+from .restoration import restore_to as restore_to
+from .restore_inference import ImageInferer as ImageInferer
+from .restore_inference import RestoreEvaluator as RestoreEvaluator
 from .training.batches import PatchBatches as PatchBatches
 from .training.batches import WholeExamples as WholeExamples
 from .training.distributed import join_group as join_group

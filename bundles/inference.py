@@ -10,7 +10,7 @@ import torch
 from monai.engines import Evaluator
 from monai.inferers import Inferer
 
-from sparsect import InputError, Network, Reconstruction, Scan, read_scan, simulate
+from sparsect import InputError, Network, Placement, Reconstruction, Scan, read_scan, simulate
 from sparsect.corrections import corrected
 from sparsect.errors import unknown_name
 from sparsect.files.atomic import check_target
@@ -52,25 +52,51 @@ def _stem(path: Path, root: Path) -> str:
     return str(below.with_suffix("") if has_ending else below)
 
 
-def find_inputs(dataset_dir: str | None) -> list[Input]:
-    """The scans under a folder, raw ones too. If there are none, its images, from which scans are then simulated."""
+def _root(dataset_dir: str | None, content: str) -> Path:
     if not dataset_dir:
-        raise InputError("Name the folder of scans or images with --dataset_dir.")
-    root = existing(str(dataset_dir)).absolute()
-    if scans := [root] if root.is_file() or is_whole_volume(root) else find_scans(root):
-        return [Input(_stem(path, root), path) for path in scans]
-    entries, skipped = index_folder(root)
-    if not entries and (arrays := find_arrays(root)):
-        return [Input(_stem(path, root), path) for path in arrays]
+        raise InputError(f"Name the folder of {content} with --dataset_dir.")
+    return existing(str(dataset_dir)).absolute()
+
+
+def _indexed_inputs(root: Path, entries: list[Entry], skipped: list[str], lacking: str) -> list[Input]:
     for line in skipped:
         say(f"Skipped: {line}")
     if not entries:
-        raise InputError(f"{root} holds no scan files (.npz), no projections and no axial CT images.")
+        raise InputError(f"{root} holds {lacking}.")
     names = [_stem(entry.path, root) for entry in entries]
     return [
         Input(f"{name}-{entry.number + 1}" if names.count(name) > 1 else name, entry)
         for name, entry in zip(names, entries, strict=True)
     ]
+
+
+def find_inputs(dataset_dir: str | None) -> list[Input]:
+    """The scans under a folder, raw ones too. If there are none, its images, from which scans are then simulated."""
+    root = _root(dataset_dir, "scans or images")
+    if scans := [root] if root.is_file() or is_whole_volume(root) else find_scans(root):
+        return [Input(_stem(path, root), path) for path in scans]
+    entries, skipped = index_folder(root)
+    if not entries and (arrays := find_arrays(root)):
+        return [Input(_stem(path, root), path) for path in arrays]
+    return _indexed_inputs(root, entries, skipped, "no scan files (.npz), no projections and no axial CT images")
+
+
+def find_images(dataset_dir: str | None) -> list[Input]:
+    """The images under a folder, or the one that the path names."""
+    root = _root(dataset_dir, "images")
+    if root.is_file() or is_whole_volume(root):
+        return [Input(_stem(root, root), root)]
+    return _indexed_inputs(root, *index_folder(root), "no axial CT images")
+
+
+def check_format(output_format: str | None) -> str | None:
+    if output_format not in (None, *SUFFIXES):
+        raise unknown_name("output_format", str(output_format), SUFFIXES)
+    return output_format
+
+
+def output_suffix(output_format: str | None, placement: Placement) -> str:
+    return SUFFIXES[output_format or ("nii.gz" if placement.is_even else "dicom")]
 
 
 class ScanInferer(Inferer):
@@ -114,9 +140,7 @@ class InferenceEvaluator(Evaluator):
         scan_options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(device, inputs, decollate=False)
-        if output_format not in (None, *SUFFIXES):
-            raise unknown_name("output_format", str(output_format), SUFFIXES)
-        self.network, self.inferer, self.output_format = network.for_inference(), inferer, output_format
+        self.network, self.inferer, self.output_format = network.for_inference(), inferer, check_format(output_format)
         self.protocol, self.simulate = get_protocol(protocol), noise_free_scan if low_dose else simulate
         self.folder, self.overwrite = new_folder(output_dir, network.name), overwrite
         self.preprocessing, self.postprocessing = preprocessing, postprocessing
@@ -159,7 +183,7 @@ class InferenceEvaluator(Evaluator):
 
     def _iteration(self, engine: Any, batchdata: Input) -> dict[str, Any]:  # type: ignore[override]
         scan = self._prepared(batchdata)
-        suffix = SUFFIXES[self.output_format or ("nii.gz" if scan.placement.is_even else "dicom")]
+        suffix = output_suffix(self.output_format, scan.placement)
         output = self.folder / f"{batchdata.name}_{self.network.name}{suffix}"
         with unlogged_warnings():
             job = self.inferer(scan, self.network)

@@ -28,9 +28,11 @@ from sparsect.simulation.noise_free import noise_free_scan
 from sparsect.stack import LazyStack
 
 from .distributed.recipe import Job, Recipe, stamps_of
-from .outputs import collect, share, write_outputs
+from .outputs import as_error, collect, output_volumes, share, write_outputs
 
-BUNDLES = ("cascade", "lsaae", "ddoct")
+BUNDLES = ("cascade", "lsaae", "ddoct")  # that reconstruct scans
+RESTORE = "restore"  # the bundle for images
+ALL_BUNDLES = (*BUNDLES, RESTORE)
 CLASSICAL = {"tv": "Tv", "sart-tv": "SartTv", "fbp": "Fbp"}
 DEFAULT_METHOD = "cascade"
 DEFAULT_PROTOCOLS = {"cascade": "sparse45", "lsaae": "sparse45", "ddoct": "lowdose240"}
@@ -41,9 +43,9 @@ Source = Scan | Volume | PathName
 
 
 def packaged_bundle(method: str) -> Path:
-    spec = find_spec(f"{method}_bundle") if method in BUNDLES else None
+    spec = find_spec(f"{method}_bundle") if method in ALL_BUNDLES else None
     if not spec or not spec.origin:
-        raise unknown_name("bundle", method, BUNDLES)
+        raise unknown_name("bundle", method, ALL_BUNDLES)
     return Path(spec.origin).parent
 
 
@@ -75,6 +77,12 @@ def _load_network(kind: Any, weights: PathName, overlay: PathName | None) -> Met
     return network
 
 
+def load_bundle(name: str, weights: PathName | None = None, overlay: PathName | None = None) -> Any:
+    """A bundle's network, with its own weights unless there are others."""
+    root = packaged_bundle(name)
+    return _load_network(_network_class(root / "configs/inference.json"), weights or root / "models/model.pt", overlay)
+
+
 def method_files(method: Method) -> tuple[Path, ...]:
     """The files that `load_method` built it from."""
     return getattr(method, "loaded_from", ())
@@ -89,6 +97,8 @@ def load_method(
     `settings` go to a classical method: `filter` for fbp, and `weight` and `iterations` for the others.
     """
     name = method or (read_checkpoint(weights).method if weights else DEFAULT_METHOD)
+    if name == RESTORE:
+        raise InputError("restore works on images and is no method for scans; use `sparsect restore`.")
     if name in CLASSICAL:
         if weights:
             raise InputError(f"{name} has no weights; leave out --weights or choose a learned method.")
@@ -106,8 +116,7 @@ def load_method(
         if not method:
             raise InputError(f"{weights} is for the network {name!r}; give the overlay that names its class.")
         raise unknown_name("method", name, [*BUNDLES, *CLASSICAL])
-    root = packaged_bundle(name)
-    return _load_network(_network_class(root / "configs/inference.json"), weights or root / "models/model.pt", overlay)
+    return load_bundle(name, weights, overlay)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -234,10 +243,6 @@ def _require_error_estimate(job: Reconstruction) -> None:
         raise InputError(f"{job.method.name} gives no error estimate; the cascade does.")
 
 
-def _as_error(volume: Volume) -> Volume:
-    return replace(volume, description=f"error SD of {volume.description}", unit=f"error in {volume.unit}")
-
-
 def reconstruct(
     scan: Source,
     method: str | Method | None = None,
@@ -256,7 +261,7 @@ def reconstruct(
     if uncertainty:
         _require_error_estimate(job)
     values, error = collect(job, share(job, workers))
-    spread = _as_error(job.volume(error)) if uncertainty else None
+    spread = as_error(job.volume(error)) if uncertainty else None
     return Result(**vars(job.volume(values)), uncertainty=spread, residual=job.residual, warnings=job.warnings)
 
 
@@ -279,12 +284,8 @@ def reconstruct_to(
     Its blocks go to this many new `workers`, or to those of a Dask `scheduler`, which is an address or a cluster.
     They use the job's device, unless there is a `worker_device`.
     """
-    volumes, protected = {output: job.volume()}, [*inputs, *method_files(job.method)]
     if uncertainty:
         _require_error_estimate(job)
-        one, other = (Path(path).expanduser().resolve() for path in (output, uncertainty))
-        if one.is_relative_to(other) or other.is_relative_to(one):
-            raise InputError("The image and its error estimate each need a path of their own, outside the other's.")
-        volumes[uncertainty] = _as_error(job.volume())
+    volumes, protected = output_volumes(job.volume(), output, uncertainty), [*inputs, *method_files(job.method)]
     shared = share(job, workers, scheduler, worker_device)
     write_outputs(job, shared, volumes, preview, progress, protected, **writing)

@@ -1,7 +1,8 @@
 """Takes a job's blocks to its outputs, from this process or from workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,20 @@ if TYPE_CHECKING:
 
 def _resolved(path: PathName) -> Path:
     return Path(path).expanduser().resolve()
+
+
+def as_error(volume: Volume) -> Volume:
+    return replace(volume, description=f"error SD of {volume.description}", unit=f"error in {volume.unit}")
+
+
+def output_volumes(volume: Volume, output: PathName, uncertainty: PathName | None) -> dict[PathName, Volume]:
+    """What describes the image, and its error if that is wanted, by their paths."""
+    if not uncertainty:
+        return {output: volume}
+    one, other = _resolved(output), _resolved(uncertainty)
+    if one.is_relative_to(other) or other.is_relative_to(one):
+        raise InputError("The image and its error estimate each need a path of their own, outside the other's.")
+    return {output: volume, uncertainty: as_error(volume)}
 
 
 def share(job: Reconstruction, workers: int | None, scheduler: Any = None, device: Device = None) -> "SharedJob | None":
@@ -52,6 +67,27 @@ def collect(job: Reconstruction, shared: "SharedJob | None") -> Piece:
 
         shared.run(store, take, int)
     return Piece(layers[0], layers[1] if job.method.estimates_error else None)
+
+
+def _pour(pieces: Iterable[Piece], takers: list[list[Write]], progress: Callable[[int], object]) -> None:
+    for piece in pieces:
+        for slab, writes in zip(piece, takers, strict=False):
+            for write in writes:
+                write(slab)  # type: ignore[arg-type]
+        progress(len(piece.values))
+
+
+def stream_outputs(
+    pieces: Iterable[Piece],
+    volumes: dict[PathName, Volume],
+    progress: Callable[[int], object],
+    inputs: Sequence[PathName],
+    **writing: Any,
+) -> None:
+    """Like `write_outputs`, for slabs that this process makes and without a preview."""
+    with ExitStack() as outputs:
+        writers = (volume_writer(path, volume, inputs=inputs, **writing) for path, volume in volumes.items())
+        _pour(pieces, [[outputs.enter_context(writer)] for writer in writers], progress)
 
 
 def write_outputs(
@@ -86,23 +122,17 @@ def write_outputs(
                 warn_if_uneven(volume)
             else:
                 takers[layer].append(outputs.enter_context(volume_writer(path, volume, inputs=inputs, **writing)))
-
-        def hand_on(layer: int, slab: Any) -> None:
-            for write in takers[layer]:
-                write(slab)
-
         if not shared:
-            for piece in job:
-                for layer in range(len(volumes)):
-                    hand_on(layer, piece[layer])
-                progress(len(piece.values))
+            _pour(job, takers, progress)
             return
         store = shared.store_in(folder, list(volumes.values()), [is_zarr(path) for path in volumes])
 
         def take(block: range) -> None:
             for layer in range(len(volumes)):
                 if takers[layer]:
-                    hand_on(layer, store.read(layer, block))
+                    slab = store.read(layer, block)
+                    for write in takers[layer]:
+                        write(slab)
 
         shared.run(store, take, progress)
         for layer, draft in drafts.items():

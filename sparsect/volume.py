@@ -15,6 +15,7 @@ from .errors import InputError
 from .stack import LazyStack, Slices, Stack
 
 AIR_HU = -1000.0
+PADDING_HU = -1500  # and below, which no material comes near
 MU_WATER = 0.0192  # per mm, at about 70 keV
 GAP_MM = 12.0  # slices further apart than this are never neighbours
 POSITION_TOLERANCE_MM = 0.02

@@ -8,6 +8,7 @@ from sparsect_bundles.methods import packaged_bundle
 TINY = {"epochs": 1, "steps_per_epoch": 2, "batch_size": 2, "image_sizes": [64], "val_slices": 1}
 PER_BUNDLE = {
     "lsaae": {"patch": 32, "val_protocols": ["sparse45"]},
+    "restore": {"network_def#widths": [8, 8]},
     "ddoct": {"pretrain_image#trainer#max_epochs": 1, "network_def#sinogram_blocks": 1},
     "cascade": {"network_def#widths": [8, 8], "network_def#stages": 2, "val_protocols": ["sparse12"]},
 }

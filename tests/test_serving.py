@@ -23,6 +23,7 @@ from sparsect_bundles.methods import BUNDLES, DEFAULT_PROTOCOLS
 
 pytestmark = pytest.mark.slow
 HU = phantoms.body(3)
+NOISY = HU + np.random.default_rng(0).normal(0, 40, HU.shape).astype(np.float32)
 
 
 def serve_command(app, doubtful=False):
@@ -82,7 +83,7 @@ def voxels(response, path):
 
 def test_label_gives_the_command_lines_voxels_to_concurrent_requests(label, tmp_path, cli):
     call, studies = label
-    assert len(call("GET", "info/").json()["models"]) == 6
+    assert len(call("GET", "info/").json()["models"]) == 7
     for method in BUNDLES:
         cli("simulate", studies / "chest.nii.gz", tmp_path / f"{method}.npz", "--protocol", DEFAULT_PROTOCOLS[method])
         cli("reconstruct", tmp_path / f"{method}.npz", tmp_path / f"{method}.nii", "--method", method)
@@ -100,6 +101,19 @@ def test_label_gives_the_command_lines_voxels_to_concurrent_requests(label, tmp_
             for number, response in enumerate(responses):
                 expected = sparsect.read_volume(tmp_path / f"{method}.nii").hu
                 assert np.array_equal(voxels(response, tmp_path / f"{method}{number}.nii.gz"), expected)
+
+
+def test_label_restores_as_the_command_line_does(label, tmp_path, cli):
+    call, _ = label
+    sparsect.write_volume(tmp_path / "noisy.nii", phantoms.volume(NOISY))
+    cli("restore", tmp_path / "noisy.nii", tmp_path / "expected.nii", "--strength", 2)
+    upload = {"file": ("noisy.nii", (tmp_path / "noisy.nii").read_bytes())}
+    response = call("POST", "infer/restore?output=image", files=upload, data={"params": '{"strength": 2}'})
+    assert np.array_equal(voxels(response, tmp_path / "out.nii.gz"), sparsect.read_volume(tmp_path / "expected.nii").hu)
+    assert "Noise in soft tissue" in call("POST", "infer/restore?image=chest&output=json").json()["notes"][0]
+    for strength in '"high"', "true", "2.5", "NaN":
+        refusal = call("POST", "infer/restore?image=chest", data={"params": f'{{"strength": {strength}}}'})
+        assert refusal.status_code == 400 and "strength must be a number" in refusal.json()["detail"]
 
 
 def test_label_names_bad_requests_and_goes_on(label):
@@ -211,6 +225,16 @@ def test_deploy_gives_the_command_lines_voxels(tmp_path, cli, method):
     header = pydicom.dcmread(min(outputs[1].iterdir()))
     assert header.PatientName == NAME and f"{method}, simulated" in header.SeriesDescription
     assert "ller" not in done.stdout + done.stderr
+
+
+def test_deploy_restores_a_series_by_default(tmp_path, cli):
+    write_series(tmp_path / "study", NOISY)
+    cli("restore", tmp_path / "study", tmp_path / "expected")
+    done = deploy(tmp_path / "study", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    (output,) = (tmp_path / "out").iterdir()
+    assert np.array_equal(sparsect.read_volume(output).hu, sparsect.read_volume(tmp_path / "expected").hu)
+    assert output.name == "sparsect-restore" and pydicom.dcmread(min(output.iterdir())).PatientName == NAME
 
 
 def test_deploy_refuses_its_own_output_and_a_scan_that_does_not_fit(tmp_path, cli):

@@ -17,7 +17,7 @@ import sparsect
 from sparsect import InputError
 from sparsect.files.checkpoint import read_checkpoint
 from sparsect_bundles import StageTrainer, reconstruct
-from sparsect_bundles.methods import BUNDLES, packaged_bundle
+from sparsect_bundles.methods import ALL_BUNDLES, BUNDLES, packaged_bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 
@@ -122,7 +122,7 @@ def test_a_misspelt_key_names_the_nearest(tmp_path, dataset, override, nearest):
         train("lsaae", dataset, tmp_path, **{override: 2})
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
+@pytest.mark.parametrize("bundle", ALL_BUNDLES)
 def test_bundles_meet_monais_rules(tmp_path, dataset, bundle):
     root = shutil.copytree(
         packaged_bundle(bundle), tmp_path / "copy", ignore=shutil.ignore_patterns("*.py", "__pycache__")

@@ -17,7 +17,9 @@ from .corrections import (
     RemoveRings,
     RemoveRingsd,
 )
+from .degradation import RandDegrade, RandDegraded
 from .images import LoadCT, LoadCTd, NeighbourSlices, NeighbourSlicesd, RandPose, RandPosed, SaveCT, SaveCTd
+from .random_scans import RandScan, RandScand
 from .scans import (
     FBP,
     FBPd,
@@ -52,12 +54,16 @@ __all__ = [
     "NeighbourSlicesd",
     "Project",
     "Projectd",
+    "RandDegrade",
+    "RandDegraded",
     "RandPoissonNoise",
     "RandPoissonNoised",
     "RandPose",
     "RandPosed",
     "RandProtocol",
     "RandProtocold",
+    "RandScan",
+    "RandScand",
     "RemoveRings",
     "RemoveRingsd",
     "SaveCT",

@@ -3,7 +3,7 @@
 import typer
 
 from ..console import exit_quickly, one_line_errors, show_notes, unwind_on_signals
-from . import ablate, assess, compare, demo, inspect, reconstruct, serve, simulate
+from . import ablate, assess, compare, demo, inspect, reconstruct, restore, serve, simulate
 
 app = typer.Typer(
     help="CT reconstruction from few or noisy views. Research software, not a medical device.",
@@ -17,6 +17,7 @@ for command in (
     simulate.simulate,
     inspect.inspect,
     reconstruct.reconstruct,
+    restore.restore,
     compare.compare,
     assess.assess,
     ablate.ablate,

@@ -1,27 +1,27 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from ..console import import_quickly, progress_bar, say
 from . import scan_options as reading
-from .options import METHOD_HELP, Device, Overlay, Overwrite, Series
+from .options import METHOD_HELP, Device, Output, Overlay, Overwrite, PatientFrom, Series, Uncertainty, Weights
 
 
 def reconstruct(
     scan: reading.ScanPath,
-    output: Annotated[Path, Argument(help="Ends in .nii, .nii.gz, .tif or .zarr; or else a new DICOM folder.")],
+    output: Output,
     method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
-    weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
+    weights: Weights = None,
     overlay: Overlay = None,
     views: Annotated[int | None, Option(help="Keep this many evenly spread views.")] = None,
     slices: Annotated[
         str | None, Option(help="Only these slices, from 0 and without END.", metavar="FIRST:END")
     ] = None,
     mu_water: reading.MuWater = None,
-    uncertainty: Annotated[Path | None, Option(help="Also write each pixel's estimated error here.")] = None,
+    uncertainty: Uncertainty = None,
     preview: Annotated[Path | None, Option(help="Also save three planes in this PNG.")] = None,
-    patient_from: Annotated[Path | None, Option(help="The source DICOM, whose name and dates the output gets.")] = None,
+    patient_from: PatientFrom = None,
     series: Series = None,
     filter: Annotated[str | None, Option(help="For fbp: ramp, shepp-logan, cosine, hamming or hann.")] = None,
     tv_weight: Annotated[float | None, Option(help="For tv and sart-tv: the strength of smoothing.")] = None,

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from sparsect.errors import InputError
 
-from .options import METHOD_HELP, PROTOCOL_HELP, Device
+from .options import METHOD_HELP, PROTOCOL_HELP, STRENGTH_HELP, Device, Weights
 
 app = Typer(help="Run the MONAI Label server or the MONAI Deploy app.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -25,7 +25,7 @@ def label(
     port: int = 8000,
     device: Device = None,
 ) -> None:
-    """Serve all three bundles through MONAI Label's REST API."""
+    """Serve all bundles through MONAI Label's REST API."""
     _require("monailabel", "label STUDIES=...")
     from ..serving.label_server import serve
 
@@ -37,13 +37,14 @@ def deploy(
     source: Annotated[Path, Argument(help="A DICOM study or a scan file, or a folder with either.")],
     output: Annotated[Path, Argument(help="The folder that gets a derived series for each.")],
     method: Annotated[str | None, Option(help=METHOD_HELP)] = None,
-    weights: Annotated[Path | None, Option(help="A checkpoint of your own.")] = None,
+    weights: Weights = None,
     protocol: Annotated[str | None, Option(help=f"To simulate from images: {PROTOCOL_HELP}")] = None,
+    strength: Annotated[float | None, Option(help=f"To restore images: {STRENGTH_HELP}")] = None,
     device: Device = None,
 ) -> None:
-    """Run the MONAI Deploy app once."""
+    """Run the MONAI Deploy app once. It restores CT series, unless --method or --protocol asks for a simulated scan."""
     _require("holoscan", "deploy INPUT=... OUTPUT=...")
-    from ..methods import load_method
     from ..serving.deploy_app import deploy as run_app
+    from ..serving.deploy_plan import Plan
 
-    run_app(source, output, load_method(method, weights), protocol, device)
+    run_app(source, output, Plan.of(method, weights, protocol, strength, device))

@@ -1,4 +1,4 @@
-"""A MONAI Label app that serves the three bundles. `label_server.py` puts it behind Label's REST API."""
+"""A MONAI Label app that serves the bundles. `label_server.py` puts it behind Label's REST API."""
 
 import sys
 import tempfile
@@ -23,23 +23,22 @@ from sparsect.devices import Device
 from sparsect.errors import InputError, unknown_name
 from sparsect.files.raw import is_scan
 
-from ..methods import BUNDLES, DEFAULT_PROTOCOLS, load_method, prepare, reconstruct_to
+from ..methods import BUNDLES, DEFAULT_PROTOCOLS, RESTORE, load_method, prepare, reconstruct_to
+from ..restoration import load_restorer, prepare_restore, restore_to
 
 EXTENSIONS = (".nii.gz", ".nii")
 # Label's own clients send these with every request.
 CLIENT_PARAMETERS = {"result_extension": EXTENSIONS[0], "result_dtype": "", "result_compress": False, "client_id": ""}
-TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false"}
-cached_method = cache(load_method)
+TYPE_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+cached_method, cached_restorer = cache(load_method), cache(load_restorer)
 
 
-class ReconstructionTask(InferTask):
+class Task(InferTask):
     """It writes its own float32 file, since MONAI Label's writer would cast HU to the viewer's `result_dtype`."""
 
-    def __init__(self, method: str, simulates: bool, device: Device) -> None:
-        self.method, self.simulates, self.device = method, simulates, device
-        source = "a scan that it simulates from a CT image" if simulates else "an uploaded scan file"
-        options = {"protocol": DEFAULT_PROTOCOLS[method], "seed": 0} if simulates else {}
-        super().__init__(InferType.OTHERS, None, 3, f"Reconstructs {source} with {method}. Research use only.", options)
+    def __init__(self, description: str, options: dict[str, Any], device: Device) -> None:
+        self.device = device
+        super().__init__(InferType.OTHERS, None, 3, f"{description} Research use only.", options)
 
     def is_valid(self) -> bool:
         return True
@@ -49,12 +48,31 @@ class ReconstructionTask(InferTask):
         for name, value in given.items():
             if name not in defaults:
                 raise unknown_name("parameter", name, defaults)
-            if type(value) is not type(defaults[name]):
+            # JSON has one kind of number, and clients write 1.0 as 1.
+            if type(value) is not type(defaults[name]) and (type(value), type(defaults[name])) != (int, float):
                 raise InputError(f"{name} must be {TYPE_NAMES[type(defaults[name])]}.")
         parameters = defaults | given
         if parameters["result_extension"] not in EXTENSIONS:
             raise unknown_name("result_extension", parameters["result_extension"], EXTENSIONS)
         return parameters
+
+    def write(self, source: Path, output: Path, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Return what the reply says about the result."""
+        raise NotImplementedError
+
+    def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        started, parameters = time.perf_counter(), self._parameters(request["params"])
+        output = Path(tempfile.gettempdir(), uuid4().hex + parameters["result_extension"])
+        facts = self.write(request["image"], output, parameters)
+        return str(output), facts | {"seconds": time.perf_counter() - started}
+
+
+class ReconstructionTask(Task):
+    def __init__(self, method: str, simulates: bool, device: Device) -> None:
+        self.method, self.simulates = method, simulates
+        source = "a scan that it simulates from a CT image" if simulates else "an uploaded scan file"
+        options = {"protocol": DEFAULT_PROTOCOLS[method], "seed": 0} if simulates else {}
+        super().__init__(f"Reconstructs {source} with {method}.", options, device)
 
     def _scan(self, path: Path, parameters: dict[str, Any]) -> sparsect.Scan:
         if is_scan(path) == self.simulates:
@@ -64,17 +82,21 @@ class ReconstructionTask(InferTask):
             return sparsect.read_scan(path)
         return sparsect.simulate(sparsect.read_volume(path), parameters["protocol"], parameters["seed"])
 
-    def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        started, parameters = time.perf_counter(), self._parameters(request["params"])
-        job = prepare(self._scan(request["image"], parameters), cached_method(self.method), device=self.device)
-        output = Path(tempfile.gettempdir(), uuid4().hex + parameters["result_extension"])
+    def write(self, source: Path, output: Path, parameters: dict[str, Any]) -> dict[str, Any]:
+        job = prepare(self._scan(source, parameters), cached_method(self.method), device=self.device)
         reconstruct_to(output, job)
         facts = {"description": job.volume().description, "unit": job.scan.unit, "residual": job.residual}
-        return str(output), facts | {
-            "notes": list(job.scan.notes),
-            "warnings": job.warnings,
-            "seconds": time.perf_counter() - started,
-        }
+        return facts | {"notes": list(job.scan.notes), "warnings": job.warnings}
+
+
+class RestorationTask(Task):
+    def __init__(self, device: Device) -> None:
+        super().__init__("Takes noise and streaks out of a CT image.", {"strength": 1.0}, device)
+
+    def write(self, source: Path, output: Path, parameters: dict[str, Any]) -> dict[str, Any]:
+        job = prepare_restore(source, parameters["strength"], cached_restorer(), device=self.device)
+        restore_to(output, job)
+        return {"description": job.volume().description, "unit": "HU", "notes": [job.summary()], "warnings": []}
 
 
 class SparsectApp(MONAILabelApp):
@@ -91,7 +113,7 @@ class SparsectApp(MONAILabelApp):
 
     def init_infers(self) -> dict[str, InferTask]:
         kinds = {"reconstruct_scan": False, "simulate_from_image": True}
-        return {
+        return {RESTORE: RestorationTask(self.device)} | {
             f"{method}_{kind}": ReconstructionTask(method, simulates, self.device)
             for method in BUNDLES
             for kind, simulates in kinds.items()

@@ -71,7 +71,7 @@ async def infer(
     params: Annotated[str, Form()] = "{}",
     file: UploadFile | None = None,
 ) -> Response:
-    """Reconstruct an uploaded file, or an image in the datastore."""
+    """Run a model on an uploaded file, or an image in the datastore."""
     # Nothing here awaits, so requests run one after another.
     app = app_instance()
     if not file and not image:

@@ -14,7 +14,7 @@ from sparsect.methods.network import FROM_CONFIG, StockNetwork
 
 from ..config import running_parser, shipped_config
 from ..console import say
-from ..methods import BUNDLES, packaged_bundle
+from ..methods import ALL_BUNDLES, packaged_bundle
 
 
 def require_method(network: Any) -> Network:
@@ -52,7 +52,7 @@ def _edits(method: str) -> dict[str, Any]:
     given = parser.get("network_def") if parser else None
     if not isinstance(given, dict):
         return {}
-    shipped = shipped_config(method, parser).get("network_def", {}) if method in BUNDLES else {}
+    shipped = shipped_config(method, parser).get("network_def", {}) if method in ALL_BUNDLES else {}
     changed = [key for key in given if not key.startswith("_") and (key not in shipped or given[key] != shipped[key])]
     return {key: parser.get_parsed_content(f"network_def#{key}") for key in changed}
 
@@ -85,6 +85,6 @@ def stock_networks(weights: PathName, overlay: PathName) -> dict[str, Any]:
     if not names:
         return {}
     with reading(overlay, f"an overlay that builds {', '.join(names)}"):
-        bundle = checkpoint.method if checkpoint.method in BUNDLES else "cascade"
+        bundle = checkpoint.method if checkpoint.method in ALL_BUNDLES else "cascade"
         parser.read_config([packaged_bundle(bundle) / "configs/train.json", existing(overlay)])
         return {name: parser.get_parsed_content(f"network_def#{name}") for name in names}

@@ -10,14 +10,12 @@ from pydicom import Dataset
 from ..errors import InputError
 from ..geometry import MAX_SIDE
 from ..stack import LazyStack, Slices, check_size
-from ..volume import AIR_HU, Placement, Volume
+from ..volume import AIR_HU, PADDING_HU, Placement, Volume
 from .atomic import absolute_paths
 from .dicom_passes import Frame
 from .dicom_series import Findings, Series, find_series, stored_pixels
 
 log = logging.getLogger(__name__)
-
-PADDING_HU = -1500
 
 
 def _hu(frame: Frame, stored: np.ndarray, dataset: Dataset) -> Slices:
