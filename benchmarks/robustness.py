@@ -70,15 +70,16 @@ def _spheres(volume: Volume, kind: str, random: np.random.Generator) -> np.ndarr
 
 
 def lesions(options: Namespace, methods: dict[str, Method]) -> None:
-    """The lesion changes the noise too, which many lesions average out."""
+    """Under noisy45, with the same noise in the scans with and without them."""
     kept: dict[tuple[str, str], list[np.ndarray]] = {}
     for _, volume in volumes(options):
         random = np.random.default_rng(0)
         masks = {kind: _spheres(volume, kind, random) for kind in LESIONS}
-        marked = replace(volume, stack=volume.hu + sum(masks[kind] * LESIONS[kind][1] for kind in masks))
+        scan, added = case(volume, "noisy45")[0], sum(masks[kind] * LESIONS[kind][1] for kind in masks)
+        rays = measure(torch.tensor(added * scan.mu_water / 1000).float(), scan.geometry).numpy()
         for name, method in methods.items():
             after, before = (
-                reconstruct(case(image, "noisy45")[0], method, fall_back=False).hu for image in (marked, volume)
+                reconstruct(each, method, fall_back=False).hu for each in (replace(scan, stack=scan.sinogram + rays), scan)
             )
             for kind, mask in masks.items():
                 kept.setdefault((name, kind), []).append((after - before)[mask] / LESIONS[kind][1])

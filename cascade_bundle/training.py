@@ -18,9 +18,10 @@ from sparsect.volume import MU_WATER
 from .cascade import Cascade, posed
 from .estimate import Estimate, Step
 
-BRIGHTEST = 3.0  # 2000 HU; around anything denser, errors count in proportion to it
+BRIGHTEST = 3.0  # 2000 HU; in anything denser, and on its rim, errors count less
 THINNEST = 0.05  # -950 HU, below which a pixel is air
-RIM = 5  # pixels across, over which that reaches
+RIM = 5  # pixels across
+OUTLYING = 10.0  # times the usual error, beyond which one counts linearly
 # Without these two, exact air and a few unforeseen edges would give the spread a far larger gradient than the image.
 LEAST_ERROR, LARGE_SURPRISE = 0.02, 30
 UNSEEN_WEIGHT = 0.1  # of an error outside the field of view
@@ -49,13 +50,14 @@ def measured(sample: dict[str, Any], blind: float) -> tuple[Measurements, Tensor
 
 def error_weights(data: Measurements, truths: Tensor) -> Tensor:
     """How much each pixel's error counts. Otherwise metal, or what the detector misses, would be all that does."""
-    weights = BRIGHTEST / max_pool2d(truths.clamp(min=BRIGHTEST), RIM, 1, RIM // 2)
-    return weights.square_() if data.unseen is None else weights.square_().masked_fill_(data.unseen, UNSEEN_WEIGHT)
+    density = truths.clamp(min=BRIGHTEST) / BRIGHTEST
+    weights = max_pool2d(density, RIM, 1, RIM // 2).rsqrt_().div_(density)
+    return weights if data.unseen is None else weights.masked_fill_(data.unseen, UNSEEN_WEIGHT)
 
 
 def lesson(step: Step, truth: Tensor, weight: Tensor) -> dict[str, Tensor]:
     """What `CascadeLoss` compares a step with, in the step's typical errors."""
-    error = (step.image.detach() - truth) * weight / step.typical
+    error = ((step.image.detach() - truth) * weight / step.typical).clamp_(-OUTLYING, OUTLYING)
     return {
         "target": ((truth - step.corrected) / step.typical)[None],
         # Dividing by the slice's own error makes each decibel count the same on any scan.
@@ -101,6 +103,6 @@ class CascadeLoss(nn.Module):
         surprise = (error.detach().abs() + LEAST_ERROR) * torch.exp(-log_spread.clamp(min=-6))
         likelihood = LARGE_SURPRISE * torch.log1p(surprise / LARGE_SURPRISE) + log_spread
         return {
-            "image": 2 * nn.functional.huber_loss(relative, torch.zeros_like(relative), delta=10.0),
+            "image": 2 * nn.functional.huber_loss(relative, torch.zeros_like(relative), delta=OUTLYING),
             "spread": self.spread_weight * likelihood.mean(),
         }

@@ -4,22 +4,26 @@ import numpy as np
 import phantoms
 import pytest
 import torch
+from torch.nn.functional import avg_pool2d
 
 import sparsect
 from sparsect import Slab
+from sparsect.methods import fineness
 from sparsect.methods.material import main_attenuation
 from sparsect.methods.measurements import Measurements
-from sparsect.methods.overshoot import without_overshoot
 from sparsect.methods.residual import residual
 from sparsect.simulation import measure
+from sparsect.simulation.canvas import Canvas
+from sparsect_bundles import reconstruct
 
 BEAM = sparsect.ParallelBeam(angles_deg=np.arange(120) * 1.5, bins=96, bin_mm=1)
 IMAGE, EXACT = phantoms.image(BEAM, fine=8)[None], phantoms.sinogram(BEAM, fine=8)[None]
 PREDICTED, VARIANCE = sparsect.project(IMAGE, BEAM), torch.full_like(EXACT, 1e-4)
+NONE = torch.zeros_like(EXACT, dtype=torch.bool)
 
 
 def test_a_finer_object_is_told_from_one_made_of_the_pixels():
-    finer, same = (residual(rays, PREDICTED, VARIANCE) for rays in (EXACT, measure(IMAGE, BEAM)))
+    finer, same = (residual(rays, PREDICTED, VARIANCE, NONE, torch.zeros(())) for rays in (EXACT, measure(IMAGE, BEAM)))
     assert finer.blur.item() == pytest.approx(-0.07, abs=0.015) and same.blur.item() > 0
     assert finer.rays.norm() < 0.9 * (EXACT - PREDICTED).norm() and torch.equal(
         same.rays, measure(IMAGE, BEAM) - PREDICTED
@@ -31,8 +35,18 @@ def test_a_lone_ray_is_doubted_and_a_missed_structure_is_not():
     measured = PREDICTED.clone()
     measured[0, 5, 40] += 3
     measured[0, 9, 38:43] += 3
-    variance = residual(measured, PREDICTED, VARIANCE).variance[0]
+    variance = residual(measured, PREDICTED, VARIANCE, NONE, torch.zeros(())).variance[0]
     assert variance[5, 40] > 9 and variance[9].max() < 0.01
+
+
+@pytest.mark.parametrize("photons", [1e4, None])
+def test_a_ray_without_photons_is_only_a_lower_bound(photons):
+    image = 0.02 * phantoms.image(BEAM, [*phantoms.DISC, (60, 0.2, 0.1, 0.15, 0.15, 0)])[None]
+    exact = sparsect.project(image, BEAM)
+    data = Measurements.of(Slab(sparsect.add_poisson_noise(exact, 1e4), BEAM, range(1), photons, 0.02))
+    assert data.starved[exact > 14].float().mean() > 0.95 and not data.starved[exact < 6].any()
+    darker, lighter = (data.residual(share * image / data.water).variance[exact > 14] for share in (1, 0.3))
+    assert darker.median() > 10 * lighter.median()
 
 
 @pytest.mark.parametrize(
@@ -52,8 +66,15 @@ def test_water_is_the_unit_only_for_a_material_like_it(mu_water, unit):
     assert data.water.item() == pytest.approx(unit, rel=0.03) and data.calibrated.item() == (unit == mu_water)
 
 
-def test_overshoot_is_taken_from_a_textured_object_alone():
-    rough = IMAGE * (1 + 0.03 * torch.randn_like(IMAGE))
-    sharp, smooth = torch.randn_like(EXACT), torch.arange(96.0).sin().expand_as(EXACT)
-    assert without_overshoot(rough, sharp).diff().norm() < 0.95 * rough.diff().norm()
-    assert torch.equal(without_overshoot(rough, smooth), rough) and torch.equal(without_overshoot(IMAGE, sharp), IMAGE)
+def test_tv_gives_the_mean_in_each_pixel_of_a_finer_object(monkeypatch):
+    fine = sparsect.ParallelBeam(angles_deg=[0], bins=384, bin_mm=0.25)
+    image = phantoms.image(fine) * (1 + 0.3 * Canvas(np.random.default_rng(0), 1, 384, 1).field(0.006)).clamp(min=0)
+    scan, truth = sparsect.Scan(measure(0.02 * image, BEAM, 4).numpy(), BEAM, photons=1e9), avg_pool2d(0.02 * image, 4)
+    error = phantoms.relative_error(reconstruct(scan, "tv").values, truth)
+    monkeypatch.setattr(fineness, "BLUR", 0)
+    assert error < 0.85 * phantoms.relative_error(reconstruct(scan, "tv").values, truth)
+
+
+def test_a_flat_phantom_is_not_blurred():
+    data = Measurements.of(Slab(0.02 * measure(IMAGE.round(), BEAM), BEAM, range(1), 1e9))
+    assert data.sharp.item() == 1 and data.least_blur(IMAGE.round()).item() == 0

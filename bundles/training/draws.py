@@ -16,6 +16,7 @@ class SlabDraws(Dataset[dict[str, Any]]):
     """Sample n is up to `slices` consecutive training slices, around one drawn evenly from all of them.
 
     With probability `alone` it is that one slice. With `benchmark` every sample is marked for the benchmark's grid.
+    A cone beam is refused unless the stage can learn from `cones`.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class SlabDraws(Dataset[dict[str, Any]]):
         seed: int = 0,
         alone: float = 0.0,
         benchmark: bool = False,
+        cones: bool = False,
     ) -> None:
         self.split, self.transform, self.slices, self.seed = split, transform, slices, seed
-        self.alone, self.benchmark = alone, benchmark
+        self.alone, self.benchmark, self.cones = alone, benchmark, cones
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         random, entries = np.random.default_rng([self.seed, number]), self.split.entries("train")
@@ -45,6 +47,6 @@ class SlabDraws(Dataset[dict[str, Any]]):
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(int(random.integers(2**31)))
         sample = self.transform(sample)
-        if isinstance(sample.get("geometry"), ConeBeam) and "mu_water" not in sample:
+        if isinstance(sample.get("geometry"), ConeBeam) and not self.cones:
             raise InputError(TRAINING_IS_2D)
         return sample

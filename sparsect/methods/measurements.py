@@ -19,13 +19,14 @@ from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
 from ..operators import Projector, fbp
-from ..quality.noise import ray_variance
+from ..quality.noise import ray_variance, starved_rays
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import TINY, problem_mean
+from .fineness import needed_blur, sharpness
 from .material import is_like_water, slice_attenuations
 from .method import Slab
-from .residual import Residual, residual
+from .residual import STARVED, Residual, residual
 
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
@@ -58,6 +59,8 @@ class Measurements:
     chords: Tensor  # each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
     calibrated: Tensor  # (slices, 1, 1): whether that is real water's, as the scan gives it
+    sharp: Tensor  # (problems, 1, 1): how surely the rays hold detail that is finer than a pixel
+    starved: Tensor  # whether each ray's value is only a lower bound
     measured: Tensor | None = None  # whether each ray was, unless all were
 
     @staticmethod
@@ -74,12 +77,14 @@ class Measurements:
         covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
         projector = Projector(geometry.in_pixels())
         parts = sinogram / scale, variance / scale**2, projector, covered, projector(covered.expand(geometry.shape))
+        # A cone's blocks would each judge this for themselves, and their seams would show.
+        sharp = sinogram.new_zeros(1, 1, 1) if cone else sharpness(sinogram, variance, max(geometry.shape))
         if cone:
             water, calibrated = (each.expand(geometry.shape[0], 1, 1) for each in (water, calibrated))
-        return (Block if cone else Measurements)(*parts, water, calibrated, measured)
+        return (Block if cone else Measurements)(*parts, water, calibrated, sharp, starved_rays(sinogram, slab.photons), measured)
 
     def part(self, chosen: slice) -> Self:
-        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "calibrated", "measured")}
+        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "calibrated", "sharp", "starved", "measured")}
         return replace(self, **{name: stack[chosen] for name, stack in stacks.items() if stack is not None})
 
     @cached_property
@@ -157,12 +162,12 @@ class Measurements:
 
     def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
         """The likeliest image, if all that is known is that each pixel has the variance `prior` about `_mean`."""
-        mean = self._mean()
+        mean, variance = self._mean(), self.fitting_variance.where(~self.starved, self.fitting_variance * STARVED)
         if mean is None:
             priors = self.covered.new_full((len(self.water), *self.covered.shape), prior)
-            return self._solve(self.sinogram, self.fitting_variance, priors, rule, dense=False)
+            return self._solve(self.sinogram, variance, priors, rule, dense=False)
         rays = self.sinogram - self._projected(mean)
-        return mean + self._solve(rays, self.fitting_variance, torch.full_like(mean, prior), rule, dense=False)
+        return mean + self._solve(rays, variance, torch.full_like(mean, prior), rule, dense=False)
 
     def _mean(self) -> Tensor | None:
         """Zero will do, unless some of the object is seen in only some of the views and would come out too faint."""
@@ -179,8 +184,13 @@ class Measurements:
     def _projected(self, image: Tensor) -> Tensor:
         return self.projector(image.reshape(-1, *self.geometry.shape))
 
+    def least_blur(self, image: Tensor) -> Tensor:
+        """For each problem: by how much an image that fits the rays is sharper than the object's mean in each pixel."""
+        return needed_blur(image, self.sharp)
+
     def residual(self, image: Tensor) -> Residual:
-        return residual(self.sinogram, self._projected(image), self.fitting_variance)
+        predicted, blur = self._projected(image), self.least_blur(image)
+        return residual(self.sinogram, predicted, self.fitting_variance, self.starved, blur)
 
     def correction(self, missed: Residual, prior: Tensor, rule: StoppingRule) -> Tensor:
         """The likeliest change to an image that `missed` this much, if `prior` is the variance of its error."""

@@ -12,6 +12,7 @@ from ..solvers.sums import TINY, problem_mean
 # of its pixels' means, by about 0.07.
 SHARPEST = -0.09
 ALIASING = 1.5  # what such an object leaves unexplained of a view's second difference, per unit of negative blur
+STARVED = 1000  # times its variance, for a ray without photons that the estimate darkens enough
 OUTLIER = 30  # times the variance of a ray and of those beside it
 
 
@@ -38,19 +39,21 @@ def _beside(rays: Tensor) -> Tensor:
     return (pairs[..., 3:] + pairs[..., :-3]).div_(4)
 
 
-def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor) -> Residual:
+def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor, starved: Tensor, least: Tensor) -> Residual:
     """Of (problems, [detector rows,] views, bins). Where the measurements are sharper as a whole, that is taken out.
 
-    Otherwise an image of the pixels' means would be pushed to overshoot at every edge.
+    Otherwise an image of the pixels' means would be pushed to overshoot at every edge. They are taken to be sharper by at `least` this much.
     """
     rays = sinogram - predicted
+    variance = variance.where(~starved | (rays > 0), variance * STARVED)
     for axis in (-3, -1) if sinogram.ndim == 4 else (-1,):
         bend = _bend(predicted.detach(), axis)
         weighted = bend / variance
         blur = problem_mean(weighted * rays) / (problem_mean(weighted * bend) + TINY)
-        rays, blur = rays - blur.clamp(SHARPEST, 0) * bend, blur.detach()
+        taken = blur.clamp(min=SHARPEST).minimum(-least)
+        rays = rays - taken * bend
     squares, edges = rays.detach().square(), bend.square()
-    aliasing = edges.lerp_(_beside(edges), 0.7).mul_((ALIASING * blur.clamp(SHARPEST, 0)).square())
+    aliasing = edges.lerp_(_beside(edges), 0.7).mul_((ALIASING * taken.detach()).square())
     variance = aliasing.add_(variance)
     variance += (squares - OUTLIER * _beside(squares).add_(variance)).clamp_(min=0).mul_(OUTLIER)
-    return Residual(rays, variance, blur, problem_mean(squares.div_(variance)))
+    return Residual(rays, variance, blur.detach(), problem_mean(squares.div_(variance)))

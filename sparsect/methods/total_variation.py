@@ -13,9 +13,9 @@ from ..solvers.primal_dual import primal_dual
 from ..solvers.sart import sart
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import problem_mean
-from .measurements import Block, Measurements
+from .fineness import blurred
+from .measurements import Measurements
 from .method import Images, Method, Slab
-from .overshoot import without_overshoot
 
 CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # in units of water: half an HU
 
@@ -41,8 +41,7 @@ class _Iterative(Method):
 
     def _solve(self, data: Measurements, rule: StoppingRule) -> Tensor:
         images = converge(self.iterates(data), rule).flatten(0, -3)
-        # A cone's blocks would each decide for themselves, and their seams would show.
-        return images if isinstance(data, Block) else without_overshoot(images, data.projector(images)) * data.covered
+        return blurred(images, data.least_blur(images)) * data.covered
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         raise NotImplementedError

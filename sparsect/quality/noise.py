@@ -1,5 +1,7 @@
 """How much noise a scan has, from its dose or from its finest detail along the detector."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +21,8 @@ BINNED = 3  # a detector's blur hides noise from bin to bin, but hardly from thi
 CONTRADICTION = 6  # a ratio of variances that neither blur nor electronic noise explains
 FEWEST_COUNTS = 10  # below which the logarithm's variance is not 1 / counts
 CLEAN_PHOTONS = 1.5e6  # beyond which the finest detail may be the object's own texture
+OPAQUE = 8  # a line integral that may starve a ray, if the dose is unknown
+SAME_COUNT = 0.05  # by which the corrections may set rays of equal count apart
 EDGE_DETAIL = 0.8  # of a view's slope: the finest detail that the object's edges can have
 
 
@@ -47,6 +51,12 @@ def ray_variance(
         CONE_EDGE_ERROR**2 * _bend(sinogram, noise, (0, 2)) if cone else EDGE_ERROR**2 * _bend(sinogram, noise, (2,))
     )
     return noise + edges + MODEL_ERROR**2 * signal + 1e-20
+
+
+def starved_rays(sinogram: Tensor, photons: float | None) -> Tensor:
+    """Those of (problems, ...) that no photon reached. They all have the largest value, which is only a lower bound."""
+    largest = sinogram.amax(tuple(range(1, sinogram.ndim)), keepdim=True)
+    return (sinogram > largest - SAME_COUNT) & (largest > (math.log(photons) if photons else OPAQUE) - SAME_COUNT)
 
 
 def _bend(sinogram: Tensor, noise: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -81,6 +91,7 @@ def _estimate(views: np.ndarray, level: np.ndarray, geometry: Geometry) -> np.nd
     if not _has_detail(views):
         return np.zeros_like(views)
     levels, deviations = _by_level(level, _detail(views))
+    deviations[(deviations == 0) & (levels > OPAQUE)] = STARVED_COUNT**-0.5  # rays without photons all look alike
     noise = np.interp(level, levels, np.minimum.accumulate(deviations[::-1])[::-1] ** 2)
     if geometry.conserves_mass and len(views) >= 8:
         # All parallel views have the same sum but for noise, which tells fine texture from noise.

@@ -165,8 +165,8 @@ def random_scan(random: np.random.Generator, mix: Mix, patient: Tensor | None = 
     def line_integrals(values: Tensor) -> Rays:
         return measure(values * main, geometry, fine).double().numpy()
 
-    sinogram, flaws = line_integrals(image), [fault]
-    if image.max() > METAL[0] and canvas.chance(0.4):
+    sinogram, flaws, has_metal = line_integrals(image), [fault], image.max() > METAL[0]
+    if has_metal and canvas.chance(0.4):
         metal, loss = line_integrals(image * (image > METAL[0])), canvas.between(0.02, 0.25)
         sinogram += hardened(metal, loss) - metal
         truth *= 1 - 0.7 * loss * avg_pool2d((image > METAL[0]).float(), fine)
@@ -175,7 +175,8 @@ def random_scan(random: np.random.Generator, mix: Mix, patient: Tensor | None = 
         flawed = scattered(hardened(sinogram, canvas.between(0.01, 0.15)), canvas.between(0.01, 0.3) * thickness / 6)
         sinogram, truth = flawed, truth * _shading(sinogram, flawed, geometry)
         flaws.append("hardening")
-    detector = _detector(canvas, float(np.quantile(sinogram, 0.998)))
+    # A dose that is chosen for the rest of the object leaves no photons behind the metal.
+    detector = _detector(canvas, float(np.quantile(sinogram, 0.93 if has_metal and canvas.chance(0.4) else 0.998)))
     flaws += [name for name, value in vars(detector).items() if value and name != "photons"]
     photons = detector.photons if canvas.chance(0.5) else None
     mu_water = MU_WATER if canvas.chance(0.25 if kind in GENERATORS else 0.75) else None

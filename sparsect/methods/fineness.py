@@ -1,0 +1,51 @@
+"""Whether an object is finer than its pixels. An image that fits its measurements then overshoots at every edge."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from ..quality.noise import FOURTH_DIFFERENCE_GAIN, SECOND_DIFFERENCE_GAIN
+from ..solvers.sums import TINY, problem_mean
+
+BLUR = 0.06  # half a variance, in pixels²: by this much a grid's projection blurs the pixels' means of such an object
+MATTER, CELL = 0.5, 3
+# Its signs. Each counts not at all below its first value, and fully from its second.
+SHARPNESS = (1.85, 2.05)  # the RMS of the views' fourth differences over that of their second, both without noise
+# Pixels across. A CT image with a sharp kernel looks the same, and in a scan this fine the detector's blur prevails.
+WIDTH = (384, 288)
+CLARITY = (0.3, 1.5)  # the energy of those fourth differences over that of their noise
+# The lower quartile of the steps between cells of matter. A flat phantom is as sharp whether it is finer or not.
+TEXTURE = (0.006, 0.012)
+
+
+def _share(sign: Tensor, ends: tuple[float, float]) -> Tensor:
+    return ((sign.nan_to_num() - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)
+
+
+def sharpness(sinogram: Tensor, variance: Tensor, width: int) -> Tensor:
+    """From 0 to 1 for each of (slices, views, bins): how surely it holds detail too fine for an image this wide."""
+    weights = 1 / (variance + problem_mean(variance))
+    noise = problem_mean(variance * weights)
+    second = problem_mean(sinogram.diff(n=2).square_() * weights[..., 1:-1]) - SECOND_DIFFERENCE_GAIN * noise
+    fourth = problem_mean(sinogram.diff(n=4).square_() * weights[..., 2:-2]) - FOURTH_DIFFERENCE_GAIN * noise
+    clarity = fourth / (FOURTH_DIFFERENCE_GAIN * noise)
+    coarse = _share(noise.new_tensor(width), WIDTH)
+    return _share((fourth / (second + TINY)).sqrt(), SHARPNESS) * _share(clarity, CLARITY) * coarse
+
+
+def _texture(image: Tensor) -> Tensor:
+    cells = avg_pool2d(image[None], CELL, ceil_mode=True)[0]
+    steps = torch.hypot(cells.diff(dim=0)[:, :-1], cells.diff(dim=1)[:-1])[cells[:-1, :-1] > MATTER]
+    return steps.kthvalue(len(steps) // 4 + 1).values if len(steps) else image.new_zeros(())
+
+
+def needed_blur(images: Tensor, sharp: Tensor) -> Tensor:
+    """For each of (slices, rows, columns) in units of the main material, whose views have this `sharpness`."""
+    if not sharp.any():
+        return sharp
+    return BLUR * sharp * _share(torch.stack([_texture(image) for image in images.detach()]), TEXTURE)[:, None, None]
+
+
+def blurred(images: Tensor, blur: Tensor) -> Tensor:
+    padded = pad(images, (1, 1, 1, 1), "replicate")
+    return images + blur * (padded[:, 1:-1].diff(n=2, dim=2) + padded[..., 1:-1].diff(n=2, dim=1))
