@@ -79,7 +79,8 @@ def lesions(options: Namespace, methods: dict[str, Method]) -> None:
         rays = measure(torch.tensor(added * scan.mu_water / 1000).float(), scan.geometry).numpy()
         for name, method in methods.items():
             after, before = (
-                reconstruct(each, method, fall_back=False).hu for each in (replace(scan, stack=scan.sinogram + rays), scan)
+                reconstruct(each, method, fall_back=False).hu
+                for each in (replace(scan, stack=scan.sinogram + rays), scan)
             )
             for kind, mask in masks.items():
                 kept.setdefault((name, kind), []).append((after - before)[mask] / LESIONS[kind][1])

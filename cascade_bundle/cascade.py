@@ -13,6 +13,7 @@ from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
 from sparsect.methods.measurements import Measurements
 from sparsect.methods.network import grown
+from sparsect.quality.image_noise import local_mean
 from sparsect.solvers.stopping import StoppingRule
 
 from .estimate import LARGEST_SPREAD, Correction, Estimate, Step
@@ -30,7 +31,10 @@ SPARSEST = 21  # pixels of width per direction, from which a scan gets all stage
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 MIRRORS = [[], [-2, -1], [-1], [-2]]
-LAST_CORRECTION = 0.1  # of the usual weight, since no network follows to take the noise out again
+# The last correction goes evenly into the object and is smoothed, since no network follows to take the noise out. That
+# gives a faint lesion back the contrast that the others leave to the edges in line with it.
+LAST_CORRECTION, LAST_SPREAD = 20.0, 0.25  # times the usual weight, and the most of the typical error
+LAST_WIDTH = 5  # pixels
 GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
 GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
 OVERSHOOT = 1.5  # later stages take small, cautious steps, and get further with longer ones
@@ -178,8 +182,15 @@ class Cascade(Network):
         if stages > 2:
             # The last two stages saw different poses, so their mean is better than either.
             estimate = estimate._replace(image=(estimate.image + before.part(wanted).image) / 2)
-        last = self._correction(data.part(estimate.slices), estimate, estimate.typical(data.unseen), LAST_CORRECTION)
-        yield estimate._replace(image=(estimate.image + last.change).clamp_(min=0))
+        yield estimate._replace(image=self._finished(data.part(estimate.slices), estimate))
+
+    def _finished(self, data: Measurements, estimate: Estimate) -> Tensor:
+        typical = estimate.typical(data.unseen)
+        even = estimate._replace(spread=estimate.spread.minimum(LAST_SPREAD * typical))
+        change = self._correction(data, even, typical, LAST_CORRECTION).change
+        smooth = local_mean(change, LAST_WIDTH)
+        smooth += local_mean(change - smooth, LAST_WIDTH)  # which keeps more of the coarse detail
+        return smooth.mul_(data.covered).add_(estimate.image).clamp_(min=0)
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)

@@ -66,12 +66,12 @@ class RestorerLoss(nn.Module):
 def with_cascade_body(network: Restorer, cascade: PathName | None) -> Restorer:
     """`network` with the U-Net weights of a `cascade` checkpoint, if there is one, which can denoise CT already.
 
-    The cascade has more inputs. Its first ones mean about the same as the restorer's, and the rest are dropped.
+    The cascade's first inputs and outputs mean about the same as the restorer's, and the rest are dropped.
     """
     if cascade:
         theirs = read_checkpoint(cascade).weights
         for name, own in network.state_dict().items():
-            kept = theirs[name][:, : own.shape[1]] if name in theirs and own.ndim > 1 else theirs.get(name)
+            kept = theirs[name][tuple(map(slice, own.shape))] if name in theirs else None
             if kept is None or kept.shape != own.shape:
                 raise InputError(f"{cascade} is no cascade with the restorer's widths and blocks: {name} differs.")
             own.copy_(kept)

@@ -20,7 +20,7 @@ from sparsect.volume import MU_WATER
 
 from .dictionary import Keyed, RandomKeyed, Sample
 
-TRAINING_IS_2D = "Training takes 2D protocols, and no cone beam. A cascade trained on them reconstructs cone beams too."
+TRAINING_IS_2D = "Training takes 2D protocols, and no cone beam. The cascade meets those among its random scans."
 
 
 def _log_uniform(random: np.random.RandomState, ends: Sequence[float]) -> float:

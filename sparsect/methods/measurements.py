@@ -31,19 +31,19 @@ from .residual import STARVED, Residual, residual
 SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, few enough to stay in cache
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
 UNMEASURED = 0.1  # the error of an interpolated ray, over the RMS of all
-ROUNDED_PIXELS = 16  # that a change of units may move across the edge of the field
 IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
+STACKS = "sinogram", "variance", "water", "calibrated", "sharp", "starved", "measured"  # that have a part per slice
 
 
 def _units(slab: Slab) -> tuple[Tensor, Tensor]:
-    """For each problem, the attenuation that counts as one, and whether that is known to be water's."""
-    cone = isinstance(slab.geometry, ConeBeam)
-    if cone and slab.mu_water:  # chosen for all of the scan's blocks
-        main = slab.sinogram.new_full((1, 1, 1), slab.mu_water)
-    else:
-        main = slice_attenuations(slab.sinogram, slab.geometry, slab.needs_extension)
-    if cone:
-        return main.amax(0, keepdim=True), main.new_zeros(1, 1, 1, dtype=torch.bool)
+    """For each slice, the attenuation that counts as one, and whether that is known to be water's."""
+    rays = slab.sinogram, slab.geometry, slab.needs_extension
+    if isinstance(slab.geometry, ConeBeam):  # whose `mu_water` is the unit that was chosen for all its blocks
+        unit = slab.sinogram.new_full(
+            (slab.geometry.slices, 1, 1), slab.mu_water or float(slice_attenuations(*rays).max())
+        )
+        return unit, torch.zeros_like(unit, dtype=torch.bool)
+    main = slice_attenuations(*rays)
     calibrated = is_like_water(main, slab.mu_water)
     return main.masked_fill(calibrated, slab.mu_water or 0), calibrated
 
@@ -61,7 +61,8 @@ class Measurements:
     calibrated: Tensor  # (slices, 1, 1): whether that is real water's, as the scan gives it
     sharp: Tensor  # (problems, 1, 1): how surely the rays hold detail that is finer than a pixel
     starved: Tensor  # whether each ray's value is only a lower bound
-    measured: Tensor | None = None  # whether each ray was, unless all were
+    measured: Tensor | None  # whether each ray was, unless all were
+    unseen: Tensor | None  # (rows, columns): where a truncated object may lie outside the field of view
 
     @staticmethod
     def of(slab: Slab) -> "Measurements":
@@ -73,18 +74,27 @@ class Measurements:
         else:
             sinogram, variance, geometry, measured = merge_repeats(sinogram, variance, geometry, measured)
         water, calibrated = _units(replace(slab, sinogram=sinogram, geometry=geometry))
-        scale = water * math.sqrt(math.prod(geometry.spacing_mm[-2:]))
-        covered = torch.from_numpy(field_mask(geometry, slab.object_radius_mm)).to(sinogram)
+        scale = water[: len(sinogram)] * math.sqrt(math.prod(geometry.spacing_mm[-2:]))
+        covered, field = (torch.from_numpy(field_mask(geometry, radius)) for radius in (slab.object_radius_mm, None))
+        unseen, covered = (covered & ~field).to(sinogram.device), covered.to(sinogram)
         projector = Projector(geometry.in_pixels())
-        parts = sinogram / scale, variance / scale**2, projector, covered, projector(covered.expand(geometry.shape))
-        # A cone's blocks would each judge this for themselves, and their seams would show.
-        sharp = sinogram.new_zeros(1, 1, 1) if cone else sharpness(sinogram, variance, max(geometry.shape))
-        if cone:
-            water, calibrated = (each.expand(geometry.shape[0], 1, 1) for each in (water, calibrated))
-        return (Block if cone else Measurements)(*parts, water, calibrated, sharp, starved_rays(sinogram, slab.photons), measured)
+        return (Block if cone else Measurements)(
+            sinogram=sinogram / scale,
+            variance=variance / scale**2,
+            projector=projector,
+            covered=covered,
+            chords=projector(covered.expand(geometry.shape)),
+            water=water,
+            calibrated=calibrated,
+            # A cone's blocks would each judge this for themselves, and their seams would show.
+            sharp=sinogram.new_zeros(1, 1, 1) if cone else sharpness(sinogram, variance, max(geometry.shape)),
+            starved=starved_rays(sinogram, slab.photons),
+            measured=measured,
+            unseen=unseen if unseen.any() else None,
+        )
 
     def part(self, chosen: slice) -> Self:
-        stacks = {name: getattr(self, name) for name in ("sinogram", "variance", "water", "calibrated", "sharp", "starved", "measured")}
+        stacks = {name: getattr(self, name) for name in STACKS}
         return replace(self, **{name: stack[chosen] for name, stack in stacks.items() if stack is not None})
 
     @cached_property
@@ -112,12 +122,6 @@ class Measurements:
     def region(self) -> Tensor | None:
         """The part of a problem that the scan pins down, if that is not all of it."""
         return None
-
-    @cached_property
-    def unseen(self) -> Tensor | None:
-        """(rows, columns): where a truncated object may lie outside the field of view."""
-        outside = (self.covered > 0) & ~torch.from_numpy(field_mask(self.geometry)).to(self.covered.device)
-        return outside if outside.sum() > ROUNDED_PIXELS else None
 
     @cached_property
     def wedge(self) -> float:

@@ -40,9 +40,10 @@ def _beside(rays: Tensor) -> Tensor:
 
 
 def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor, starved: Tensor, least: Tensor) -> Residual:
-    """Of (problems, [detector rows,] views, bins). Where the measurements are sharper as a whole, that is taken out.
+    """Of (problems, [detector rows,] views, bins). What is only sharper in the measurements is taken out.
 
-    Otherwise an image of the pixels' means would be pushed to overshoot at every edge. They are taken to be sharper by at `least` this much.
+    Otherwise an image of the pixels' means would be pushed to overshoot at every edge. That blur is fitted, and is at
+    `least` as large as given.
     """
     rays = sinogram - predicted
     variance = variance.where(~starved | (rays > 0), variance * STARVED)
