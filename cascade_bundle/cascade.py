@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,14 +31,16 @@ FEWEST_STAGES = 6
 SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
+DENSE_TO_SPARSE = (4, 11)  # pixels of width per direction, over which the pairs below go from one value to the other
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 # The last correction goes evenly into the object and is smoothed, since no network follows to take the noise out. That
 # gives a faint lesion back the contrast that the others leave to the edges in line with it.
-LAST_CORRECTION, LAST_SPREAD = 20.0, 0.25  # times the usual weight, and the most of the typical error
+LAST_CORRECTION = (1.0, 20.0)  # times the usual weight; a dense scan has mostly noise left to give back
+LAST_SPREAD = 0.25  # the most, of the typical error
 LAST_WIDTH = 5  # pixels
 GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
 GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
-OVERSHOOT = 1.5  # later stages take small, cautious steps, and get further with longer ones
+OVERSHOOT = (1.5, 1.8)  # later stages take small, cautious steps, and get further with longer ones
 
 
 def posed(images: Tensor, pose: int) -> Tensor:
@@ -53,6 +56,10 @@ def _unposed(images: Tensor, pose: int) -> Tensor:
 def _stacked(items: Sequence[Tensor]) -> Tensor:
     """A batch of one needs no copy."""
     return torch.stack(list(items)) if len(items) > 1 else items[0][None]
+
+
+def _by_sparsity(values: tuple[float, float], data: Measurements) -> float:
+    return float(np.interp(data.sparsity, DENSE_TO_SPARSE, values))
 
 
 def _stopping_rule(fewest: int) -> StoppingRule:
@@ -151,6 +158,7 @@ class Cascade(Network):
             sides = neighbours[index] if self.use_neighbours else (index, index)
             return given.channels(index, sides), given.conditions(index, sides)
 
+        length = _by_sparsity(OVERSHOOT, data) if stage > 1 else 1
         indices, size = range(wanted.start - estimate.first, wanted.stop - estimate.first), self.batch_size(corrected)
         for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
             inputs, conditions = zip(*map(network_input, batch), strict=True)
@@ -159,7 +167,7 @@ class Cascade(Network):
                 outputs = _unposed(self(posed(_stacked(inputs), stage), _stacked(conditions)), stage)
             for index, channels, condition, output in zip(batch, inputs, conditions, outputs, strict=True):
                 image, unit = corrected[index], typical[index]
-                improved = torch.addcmul(image, unit * (OVERSHOOT if stage > 1 else 1), output[0])
+                improved = torch.addcmul(image, unit * length, output[0])
                 spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
                 yield Step(channels, condition, image, unit, improved.clamp_(min=0).mul_(data.covered), spread)
 
@@ -187,7 +195,7 @@ class Cascade(Network):
     def _finished(self, data: Measurements, estimate: Estimate) -> Tensor:
         typical = estimate.typical(data.unseen)
         even = estimate._replace(spread=estimate.spread.minimum(LAST_SPREAD * typical))
-        change = self._correction(data, even, typical, LAST_CORRECTION).change
+        change = self._correction(data, even, typical, _by_sparsity(LAST_CORRECTION, data)).change
         smooth = local_mean(change, LAST_WIDTH)
         smooth += local_mean(change - smooth, LAST_WIDTH)  # which keeps more of the coarse detail
         return smooth.mul_(data.covered).add_(estimate.image).clamp_(min=0)

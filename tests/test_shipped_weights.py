@@ -1,10 +1,14 @@
-"""Each shipped model's PSNR on a real head slice that none was trained on. A loss of half a decibel fails."""
+"""The shipped models on a real head slice and on analytic parts, none of which they were trained on."""
 
+import numpy as np
+import phantoms
 import pytest
 import torch
 from pydicom.data import get_testdata_file
+from scipy.ndimage import binary_dilation, binary_erosion
 
 import sparsect
+from sparsect.geometry.coverage import field_mask
 from sparsect.quality.metrics import psnr
 from sparsect.simulation import benchmark_truth
 from sparsect_bundles import reconstruct
@@ -28,3 +32,31 @@ def test_quality(name, protocol, expected_db):
     image = reconstruct(sparsect.simulate(volume, protocol, benchmark=True), name, fall_back=False).hu
     score = psnr(torch.tensor(image), benchmark_truth(torch.tensor(volume.hu))).item()
     assert score == pytest.approx(expected_db, abs=SLACK_DB)
+
+
+def scores(scan, truth, region):
+    """The cascade's gain over tv in dB, and the share of `region` that its 95% interval covers."""
+    ours, tv = reconstruct(scan, uncertainty=True, fall_back=False), reconstruct(scan, "tv")
+    error, other = (abs(result.values[0] - truth.numpy())[region] for result in (ours, tv))
+    return 10 * np.log10(np.mean(other**2) / np.mean(error**2)), np.mean(
+        error < 1.96 * ours.uncertainty.values[0][region]
+    )
+
+
+@pytest.mark.parametrize(("views", "arc_deg", "bins"), [(24, 180, 132), (200, 180, 132), (60, 110, 132), (60, 180, 80)])
+def test_an_analytic_part_with_steel_beats_tv_and_knows_its_error(views, arc_deg, bins):
+    beam = sparsect.ParallelBeam(
+        angles_deg=np.arange(views) * arc_deg / views, bins=bins, bin_mm=1, image_size=128, pixel_mm=1
+    )
+    part = [*phantoms.ELLIPSES, (9, 0.05, -0.4, 0.06, 0.06, 0)]
+    truth, rays = 0.02 * phantoms.image(beam, part), 0.02 * phantoms.sinogram(beam, part)
+    region = (truth > 0).numpy() & field_mask(beam) & ~binary_dilation(truth > 0.06, iterations=2)
+    gain, covered = scores(sparsect.Scan(sparsect.add_poisson_noise(rays, 2e4).numpy(), beam), truth, region)
+    assert gain > 0 and covered > 0.88
+
+
+def test_uniform_material_stays_uniform():
+    beam = sparsect.ParallelBeam(angles_deg=np.arange(30) * 6, bins=192, bin_mm=1)
+    rays = sparsect.add_poisson_noise(0.02 * phantoms.sinogram(beam), 3e4).numpy()
+    uniform = binary_erosion(phantoms.image(beam) == 1, iterations=4)
+    assert reconstruct(sparsect.Scan(rays, beam), fall_back=False).values[0][uniform].std() < 0.01 * 0.02
