@@ -35,6 +35,10 @@ IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domai
 STACKS = "sinogram", "variance", "water", "calibrated", "sharp", "starved", "measured"  # that have a part per slice
 
 
+def split_pixels(images: Tensor) -> Tensor:
+    return images.repeat_interleave(2, -2).repeat_interleave(2, -1)
+
+
 def _units(slab: Slab) -> tuple[Tensor, Tensor]:
     """For each slice, the attenuation that counts as one, and whether that is known to be water's."""
     rays = slab.sinogram, slab.geometry, slab.needs_extension
@@ -96,6 +100,23 @@ class Measurements:
     def part(self, chosen: slice) -> Self:
         stacks = {name: getattr(self, name) for name in STACKS}
         return replace(self, **{name: stack[chosen] for name, stack in stacks.items() if stack is not None})
+
+    @cached_property
+    def subdivided(self) -> Self:
+        """The same rays through a grid whose pixels are each split in four."""
+        geometry = self.geometry
+        sides, sizes = (2 * side for side in geometry.shape[-2:]), (size / 2 for size in geometry.spacing_mm[-2:])
+        projector = Projector(replace(geometry, image_size=tuple(sides), pixel_mm=tuple(sizes)).in_pixels())
+        return replace(
+            self,
+            sinogram=2 * self.sinogram,
+            variance=4 * self.variance,
+            projector=projector,
+            covered=split_pixels(self.covered),
+            chords=2 * self.chords,
+            sharp=torch.zeros_like(self.sharp),
+            unseen=None if self.unseen is None else split_pixels(self.unseen),
+        )
 
     @cached_property
     def fitting_variance(self) -> Tensor:
