@@ -34,7 +34,7 @@ def score(drawn: RandomScan, method: Method) -> tuple[float, float, float]:
     body = binary_fill_holes(truth > MATTER * drawn.main) & ~metal & field_mask(scan.geometry)
 
     def decibels(image: np.ndarray) -> float:
-        return -10 * np.log10(np.mean((image.clip(0) - truth)[body] ** 2))
+        return -10 * np.log10(np.mean((image.clip(0) - truth.clip(0))[body] ** 2))
 
     plain, (image, deviation) = attenuation(scan, "fbp")[0], attenuation(scan, method)
     fbp, tv = max(decibels(gaussian_filter(plain, width)) for width in BLURS), decibels(attenuation(scan, "tv")[0])

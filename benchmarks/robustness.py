@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 import sparsect
+from cascade_bundle.estimate import binned
 from sparsect import FanBeam, Method, Protocol, Scan, Slab, Volume
 from sparsect.methods.measurements import Measurements
 from sparsect.quality.metrics import psnr
@@ -46,8 +47,8 @@ def stages(options: Namespace, methods: dict[str, Method]) -> None:
             data = Measurements.of(
                 Slab(torch.tensor(scan.sinogram), scan.geometry, wanted, scan.photons, scan.mu_water)
             )
-            estimates = cascade.estimates(data, wanted, cascade.stage_count(data))
-            rows.append(torch.stack([psnr(sparsect.to_hu(estimate.image, 1), truth) for estimate in estimates]))
+            images = (binned(estimate.image, truth.shape) for estimate in cascade.estimates(data, wanted))
+            rows.append(torch.stack([psnr(sparsect.to_hu(image, 1), truth) for image in images]))
         print(f"{protocol} by stage:", *(f"{value:.2f}" for value in torch.cat(rows, 1).mean(1)))
 
 

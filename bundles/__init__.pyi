@@ -20,6 +20,7 @@ from .restore_inference import RestoreEvaluator as RestoreEvaluator
 from .training.batches import PatchBatches as PatchBatches
 from .training.batches import WholeExamples as WholeExamples
 from .training.distributed import join_group as join_group
+from .training.draws import JoinedSlabs as JoinedSlabs
 from .training.draws import SlabDraws as SlabDraws
 from .training.evaluator import ScanEvaluator as ScanEvaluator
 from .training.handlers import BestSaver as BestSaver

@@ -12,12 +12,12 @@ from sparsect import Images, InputError, Network, Scan, Slab, Tv
 from sparsect.files.checkpoint import Checkpoint
 from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
-from sparsect.methods.measurements import Measurements
-from sparsect.methods.network import grown
+from sparsect.methods.measurements import Block, Measurements
+from sparsect.methods.network import grown, has_bfloat16
 from sparsect.quality.image_noise import local_mean
 from sparsect.solvers.stopping import StoppingRule
 
-from .estimate import LARGEST_SPREAD, Correction, Estimate, Step
+from .estimate import LARGEST_SPREAD, Correction, Estimate, Step, binned
 from .inputs import CHANNELS, CONDITIONS, StageInputs, detail_of
 from .neighbours import trusted_neighbours
 from .unet import UNet
@@ -28,7 +28,12 @@ START_NOISE = 0.3  # of the rays' noise over the root of the views: the least er
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
 FEWEST_STAGES = 6
+TRUNCATED_STAGES = 3  # more, since the mass outside the field of view settles slowly
 SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
+# No grid as coarse as the detector can fit an object's sharp edges. So a small image gets one more stage, and the last
+# ones work on quarters of its pixels.
+WIDEST_SPLIT, SPLIT_STAGES = 320, 5
+NARROW_BIN = 1.6  # pixels; behind wider bins the grid is fine enough as it is
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
 DENSE_TO_SPARSE = (4, 11)  # pixels of width per direction, over which the pairs below go from one value to the other
@@ -38,6 +43,7 @@ MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = (1.0, 20.0)  # times the usual weight; a dense scan has mostly noise left to give back
 LAST_SPREAD = 0.25  # the most, of the typical error
 LAST_WIDTH = 5  # pixels
+DOUBTED = 2.0  # spreads below zero, within which a pixel is taken for air
 GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
 GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
 OVERSHOOT = (1.5, 1.8)  # later stages take small, cautious steps, and get further with longer ones
@@ -53,13 +59,21 @@ def _unposed(images: Tensor, pose: int) -> Tensor:
     return mirrored.mT if pose // 4 % 2 else mirrored
 
 
-def _stacked(items: Sequence[Tensor]) -> Tensor:
-    """A batch of one needs no copy."""
-    return torch.stack(list(items)) if len(items) > 1 else items[0][None]
+def _floored(images: Tensor, spread: Tensor) -> Tensor:
+    """Nothing attenuates less than air, but phase contrast measures so beside an edge.
+
+    Forcing such a fringe to zero would send ripples through the object, so only what may be an error is taken off.
+    """
+    return images - images.clamp(max=0).maximum(spread.detach() * -DOUBTED)
 
 
 def _by_sparsity(values: tuple[float, float], data: Measurements) -> float:
     return float(np.interp(data.sparsity, DENSE_TO_SPARSE, values))
+
+
+def _gains_by_splitting(data: Measurements) -> bool:
+    small = max(data.covered.shape) <= WIDEST_SPLIT
+    return small and data.geometry.axis_bin_mm < NARROW_BIN and not isinstance(data, Block)
 
 
 def _stopping_rule(fewest: int) -> StoppingRule:
@@ -148,49 +162,51 @@ class Cascade(Network):
 
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
-        data, typical = data.part(estimate.slices), estimate.typical(data.unseen)
+        data, estimate = data.part(estimate.slices), estimate.on_grid(data.covered)
+        typical = estimate.typical(data.unseen)
         correction = self._correction(data, estimate, typical, strength=stage > 0)
         corrected = estimate.image + correction.change
-        given = StageInputs(data, estimate, typical, correction, corrected, stage)
-        neighbours = trusted_neighbours(*data.slice_views(corrected))
-
-        def network_input(index: int) -> tuple[Tensor, Tensor]:
-            sides = neighbours[index] if self.use_neighbours else (index, index)
-            return given.channels(index, sides), given.conditions(index, sides)
-
+        alone = [(index, index) for index in range(len(corrected))]
+        sides = trusted_neighbours(*data.slice_views(corrected)) if self.use_neighbours else alone
+        given = StageInputs(
+            data, estimate, typical, correction, corrected, torch.tensor(sides).to(typical.device), stage
+        )
         length = _by_sparsity(OVERSHOOT, data) if stage > 1 else 1
-        indices, size = range(wanted.start - estimate.first, wanted.stop - estimate.first), self.batch_size(corrected)
-        for batch in (indices[first : first + size] for first in range(0, len(indices), size)):
-            inputs, conditions = zip(*map(network_input, batch), strict=True)
+        dtype = torch.bfloat16 if self.reduced_precision and has_bfloat16(corrected.device) else corrected.dtype
+        start, stop, size = wanted.start - estimate.first, wanted.stop - estimate.first, self.batch_size(corrected)
+        for batch in (slice(first, min(first + size, stop)) for first in range(start, stop, size)):
+            channels, conditions, unit = given.channels(batch, dtype), given.conditions(batch), typical[batch]
             with self.precision(corrected.device):
                 # A new pose at each stage keeps the network's own errors from piling up.
-                outputs = _unposed(self(posed(_stacked(inputs), stage), _stacked(conditions)), stage)
-            for index, channels, condition, output in zip(batch, inputs, conditions, outputs, strict=True):
-                image, unit = corrected[index], typical[index]
-                improved = torch.addcmul(image, unit * length, output[0])
-                spread = output[1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
-                yield Step(channels, condition, image, unit, improved.clamp_(min=0).mul_(data.covered), spread)
+                outputs = _unposed(self(posed(channels, stage), conditions), stage)
+            spread = outputs[:, 1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
+            improved = _floored(torch.addcmul(corrected[batch], unit * length, outputs[:, 0]), spread)
+            yield Step(channels, conditions, corrected[batch], unit, improved.mul_(data.covered), spread)
 
-    def stage_count(self, data: Measurements) -> int:
-        """Denser scans settle sooner, and their corrections cost more."""
-        return min(self.stages, max(FEWEST_STAGES, round(self.stages * (data.sparsity / SPARSEST) ** 0.4)))
+    def grids(self, data: Measurements, split: bool = True) -> list[Measurements]:
+        """What each stage works on. Denser scans settle sooner, and their corrections cost more."""
+        split = split and _gains_by_splitting(data)
+        needed = max(FEWEST_STAGES, round(self.stages * (data.sparsity / SPARSEST) ** 0.4))
+        count = min(self.stages, needed + split + TRUNCATED_STAGES * (data.unseen is not None))
+        return [data.subdivided if split and left <= SPLIT_STAGES else data for left in range(count, 0, -1)]
 
-    def estimates(self, data: Measurements, wanted: range, stages: int) -> Iterator[Estimate]:
+    def estimates(self, data: Measurements, wanted: range) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
 
         def needed(stages_left: int) -> range:
             reach = stages_left * self.use_neighbours
             return range(max(wanted.start - reach, 0), min(wanted.stop + reach, len(data.water)))
 
-        estimate = before = self.start(data, needed(stages))
-        for stage in range(stages):
-            kept = needed(stages - 1 - stage)
-            before, estimate = estimate, Estimate.of(self.steps(data, estimate, kept, stage), kept.start)
+        grids = self.grids(data)
+        estimate = before = self.start(data, needed(len(grids)))
+        for stage, grid in enumerate(grids):
+            kept = needed(len(grids) - 1 - stage)
+            before, estimate = estimate, Estimate.of(self.steps(grid, estimate, kept, stage), kept.start)
             yield estimate.part(wanted)
-        if stages > 2:
+        if len(grids) > 2:
             # The last two stages saw different poses, so their mean is better than either.
             estimate = estimate._replace(image=(estimate.image + before.part(wanted).image) / 2)
-        yield estimate._replace(image=self._finished(data.part(estimate.slices), estimate))
+        yield estimate._replace(image=self._finished([data, *grids][-1].part(estimate.slices), estimate))
 
     def _finished(self, data: Measurements, estimate: Estimate) -> Tensor:
         typical = estimate.typical(data.unseen)
@@ -198,10 +214,11 @@ class Cascade(Network):
         change = self._correction(data, even, typical, _by_sparsity(LAST_CORRECTION, data)).change
         smooth = local_mean(change, LAST_WIDTH)
         smooth += local_mean(change - smooth, LAST_WIDTH)  # which keeps more of the coarse detail
-        return smooth.mul_(data.covered).add_(estimate.image).clamp_(min=0)
+        return smooth.mul_(data.covered).add_(estimate.image).clamp_(min=estimate.image.clamp(max=0))
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
-        (estimate,) = deque(self.estimates(data, slab.wanted, self.stage_count(data)), maxlen=1)
+        (estimate,) = deque(self.estimates(data, slab.wanted), maxlen=1)
         water = data.water[slab.wanted.start : slab.wanted.stop]
-        return Images(estimate.image * water, estimate.spread * water * self.sigma_per_spread)
+        image, spread = (binned(values, data.covered.shape) * water for values in estimate[:2])
+        return Images(image, spread * self.sigma_per_spread)

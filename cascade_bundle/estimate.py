@@ -5,14 +5,20 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
 
 from sparsect.solvers.sums import TINY, problem_mean
 
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
 
 
+def binned(images: Tensor, shape: torch.Size) -> Tensor:
+    """The means over the pixels of a grid of this `shape`, which is their own or half as fine."""
+    return images if images.shape[-2:] == shape[-2:] else avg_pool2d(images[None], 2)[0]
+
+
 class Step(NamedTuple):
-    """One slice's pass through the network, whose output is a change to `corrected` in units of `typical`."""
+    """Some slices' pass through the network, whose output is a change to `corrected` in units of `typical`."""
 
     input: Tensor
     condition: Tensor
@@ -20,6 +26,15 @@ class Step(NamedTuple):
     typical: Tensor
     image: Tensor
     spread: Tensor
+
+    @classmethod
+    def joined(cls, steps: Iterable["Step"]) -> "Step":
+        return cls(*(torch.cat(parts) if parts[1:] else parts[0] for parts in zip(*steps, strict=True)))
+
+    def binned(self, shape: torch.Size) -> "Step":
+        """On the scan's own grid, where it is judged."""
+        images = {name: binned(getattr(self, name), shape) for name in ("corrected", "image", "spread")}
+        return self._replace(**images)
 
 
 class Correction(NamedTuple):
@@ -34,7 +49,7 @@ class Estimate(NamedTuple):
     """Slices `first` onwards of a slab."""
 
     image: Tensor
-    spread: Tensor  # the Laplace scale of each pixel's error
+    spread: Tensor  # the Laplace scale of the error in each of the scan's own pixels
     first: int
 
     @property
@@ -43,10 +58,18 @@ class Estimate(NamedTuple):
 
     def typical(self, unseen: Tensor | None) -> Tensor:
         """Each slice's spread in the field of view as one number, which does not depend on how much air there is."""
-        # Slice by slice: the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
-        spreads = (one.clamp(max=LARGEST_SPREAD) for one in self.spread.split(1))
+        # On a CPU, the square of a whole slab needs fresh memory, which takes longer than the arithmetic.
+        parts = self.spread.split(1) if self.spread.is_cpu else [self.spread]
+        spreads = (part.clamp(max=LARGEST_SPREAD) for part in parts)
         spreads = (one if unseen is None else one.masked_fill_(unseen, 0) for one in spreads)
         return torch.cat([problem_mean(one.square()) / (problem_mean(one) + TINY) for one in spreads])
+
+    def on_grid(self, covered: Tensor) -> "Estimate":
+        """Interpolated, if `covered` is finer."""
+        if self.image.shape[1:] == covered.shape:
+            return self
+        image = interpolate(self.image[None], covered.shape, mode="bicubic")[0].mul_(covered)
+        return Estimate(image, interpolate(self.spread[None], covered.shape, mode="bilinear")[0], self.first)
 
     def part(self, wanted: range) -> "Estimate":
         chosen = slice(wanted.start - self.first, wanted.stop - self.first)
@@ -55,4 +78,4 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, steps: Iterable[Step], first: int = 0) -> "Estimate":
         images, spreads = zip(*((step.image, step.spread) for step in steps), strict=True)
-        return cls(torch.stack(images), torch.stack(spreads).detach(), first)
+        return cls(torch.cat(images), torch.cat(spreads).detach(), first)

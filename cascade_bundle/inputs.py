@@ -11,15 +11,15 @@ from sparsect.solvers.sums import TINY, problem_mean
 
 from .estimate import Correction, Estimate
 
-CHANNELS, CONDITIONS = 8, 15
+CHANNELS, CONDITIONS = 8, 16
 SQUEEZE = 4  # typical errors, beyond which a difference is shown by its root
 MATTER = 0.3
 SAMPLED_ROWS = 64  # from which an image's texture is judged
 
 
-def _detail(image: Tensor) -> Tensor:
-    padded = pad(image[None], (1, 1, 1, 1), "replicate")[0]
-    return image - (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]) / 4
+def _detail(images: Tensor) -> Tensor:
+    padded = pad(images, (1, 1, 1, 1), "replicate")
+    return images - (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1] + padded[:, 1:-1, :-2] + padded[:, 1:-1, 2:]) / 4
 
 
 def _squeezed(values: Tensor) -> Tensor:
@@ -33,55 +33,60 @@ def detail_of(channels: Tensor) -> Tensor:
     return squeezed * (knee + (knee.square() + 1).sqrt())
 
 
-def _texture(image: Tensor) -> Tensor:
-    """How rough the object is between its edges, and how sharp those are. That tells a patient from a part."""
-    rows = image[:: max(1, len(image) // SAMPLED_ROWS)].clamp(0, 4)
-    slopes, matter = rows.diff(prepend=rows[:, :1], append=rows[:, -1:]), rows > MATTER
+def _texture(images: Tensor) -> list[Tensor]:
+    """How rough each object is between its edges, and how sharp those are. That tells a patient from a part."""
+    rows, plane = images[:, :: max(1, images.shape[1] // SAMPLED_ROWS)].clamp(0, 4), (1, 2)
+    slopes, matter = rows.diff(prepend=rows[..., :1], append=rows[..., -1:]), rows > MATTER
     bends = slopes.diff()
-    roughness = (bends.abs().div_(0.01).add_(0.1).log_() * matter).sum() / (matter.sum() + 1)
-    sharpness = (bends.square().sum() / (slopes.square().sum() + TINY) + 0.05).log()
-    return torch.stack([2 * roughness, 3 * sharpness])
+    roughness = (bends.abs().div_(0.01).add_(0.1).log_() * matter).sum(plane) / (matter.sum(plane) + 1)
+    sharpness = (bends.square().sum(plane) / (slopes.square().sum(plane) + TINY) + 0.05).log()
+    return [2 * roughness, 3 * sharpness]
 
 
 class StageInputs(NamedTuple):
-    """Of all slices of `estimate`, which `correction` has turned into `corrected`. `sides` are a slice's neighbours."""
+    """Of all slices of `estimate`, which `correction` has turned into `corrected`."""
 
     data: Measurements
     estimate: Estimate
     typical: Tensor
     correction: Correction
     corrected: Tensor
+    neighbours: Tensor  # (slices, 2): the numbers of those below and above
     stage: int
 
-    def channels(self, index: int, sides: tuple[int, int]) -> Tensor:
-        (below, above), image, unit = sides, self.corrected[index], self.typical[index]
+    def channels(self, batch: slice, dtype: torch.dtype) -> Tensor:
+        """In the type and order that the convolutions take, which is also the quickest to pose."""
+        images, unit, sides = self.corrected[batch], self.typical[batch], self.neighbours[batch]
+        change = self.correction.change
         # Differences are taken in float32 and scaled up, since bfloat16 resolves only about 8 HU.
-        differences = torch.cat(
-            [
-                _detail(image)[None] / unit,
-                (self.corrected[[below, above]] - image) / (2 * unit),
-                self.correction.change[[below, index, above]] * (2 / unit),
-            ]
-        )
-        spread = (self.estimate.spread[index] / unit + 0.02).log() / 2
-        return torch.cat([(image - 1).clamp(-2, 4)[None], _squeezed(differences), spread[None]])
+        below, above = ((self.corrected.index_select(0, side) - images) / (2 * unit) for side in sides.T)
+        changes = change.index_select(0, sides[:, 0]), change[batch], change.index_select(0, sides[:, 1])
+        differences = _detail(images) / unit, below, above, *(each * (2 / unit) for each in changes)
+        spread = (self.estimate.spread[batch] / unit + 0.02).log() / 2
+        channels = (images - 1).clamp(-2, 4), *map(_squeezed, differences), spread
+        return torch.stack([each.to(dtype) for each in channels], 1).contiguous(memory_format=torch.channels_last)
 
     @torch.no_grad()
-    def conditions(self, index: int, sides: tuple[int, int]) -> Tensor:
-        data, unit, (change, blur, excess) = self.data, self.typical[index], (part[index] for part in self.correction)
+    def conditions(self, batch: slice) -> Tensor:
+        data, unit, (change, blur, excess) = self.data, self.typical[batch], (part[batch] for part in self.correction)
+
+        def shared(*values: float) -> Tensor:
+            return unit.new_tensor(values).expand(len(unit), -1)
+
         levels = [
             unit / 0.03,
-            ((data.slice_noise[index] / data.width).sqrt() / unit + 0.01) * 3,
-            (problem_mean(change[None].square()).sqrt() / unit + 0.02) * 5,
-            unit.new_tensor(10 / data.sparsity).clamp(max=20),
+            ((data.slice_noise[batch] / data.width).sqrt() / unit + 0.01) * 3,
+            (problem_mean(change.square()).sqrt() / unit + 0.02) * 5,
+            torch.full_like(unit, min(20, 10 / data.sparsity)),
         ]
         parts = [
-            torch.cat([level.flatten() for level in levels]).log().clamp(-4, 4),
-            unit.new_tensor([self.stage == 0, 2 - 6 / (self.stage + 2), sides[0] == index]),
-            _texture(self.estimate.image[index]),
+            torch.cat(levels, 1).log().clamp(-4, 4),
+            shared(self.stage == 0, 2 - 6 / (self.stage + 2)),
+            self.neighbours[batch, 0] == torch.arange(batch.start, batch.stop, device=unit.device),
+            *_texture(self.estimate.image[batch]),
             (30 * blur).clamp(-4, 4),
             excess.log().clamp(-2, 8) / 2,
-            2.0 * ~data.calibrated[index],
-            unit.new_tensor([8 * data.wedge, 3 * (data.unseen is not None), 3 * isinstance(data, Block)]),
+            2.0 * ~data.calibrated[batch],
+            shared(8 * data.wedge, 3 * (data.unseen is not None), 3 * isinstance(data, Block), 3 * data.split),
         ]
-        return torch.cat([part.flatten() for part in parts])
+        return torch.cat([part.reshape(len(unit), -1) for part in parts], 1)

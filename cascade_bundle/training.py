@@ -10,7 +10,6 @@ from torch.nn.functional import max_pool2d, pad
 from sparsect import ConeBeam, Scan, Slab, to_attenuation
 from sparsect.corrections import correct
 from sparsect.methods.measurements import Measurements
-from sparsect.methods.network import has_bfloat16
 from sparsect.methods.plausibility import credible_photons
 from sparsect.methods.working_grid import working_grid
 from sparsect.volume import MU_WATER
@@ -27,23 +26,23 @@ LEAST_ERROR, LARGE_SURPRISE = 0.02, 30
 UNSEEN_WEIGHT = 0.1  # of an error outside the field of view
 
 
-def _slab(scan: Scan, device: torch.device) -> Slab:
-    """All of a scan, as a reconstruction would hand it to the cascade."""
-    scan = correct(scan, tilt=False, direction=False)
+def with_slab(sample: dict[str, Any]) -> dict[str, Any]:
+    """Adds all of its scan, as a reconstruction would hand it to the cascade. That is work for a CPU."""
+    known = {"photons": sample["photons"], "mu_water": sample.get("mu_water", MU_WATER)}
+    scan = correct(Scan(sample["sinogram"].cpu().numpy(), sample["geometry"], **known), tilt=False, direction=False)
     (geometry, radius_mm), photons = working_grid(scan), credible_photons(scan)[0]
     assert scan.exposure is not None
-    sinogram, exposure = (torch.tensor(rays[:], device=device) for rays in (scan.stack, scan.exposure))
+    sinogram, exposure = (torch.tensor(rays[:]) for rays in (scan.stack, scan.exposure))
     mu_water, wanted = None if isinstance(geometry, ConeBeam) else scan.mu_water, range(scan.shape[0])
-    return Slab(sinogram, geometry, wanted, photons, mu_water, radius_mm, exposure, scan.needs_extension)
+    slab = Slab(sinogram, geometry, wanted, photons, mu_water, radius_mm, exposure, scan.needs_extension)
+    return {**sample, "slab": slab}
 
 
 def measured(sample: dict[str, Any], blind: float) -> tuple[Measurements, Tensor]:
     """A sample's measurements and true images. With probability `blind`, each of dose and water level is withheld."""
-    given = sample["photons"], sample.get("mu_water", MU_WATER)
-    photons, mu_water = [value if torch.rand(()) >= blind else None for value in given]
-    sinogram, truth = sample["sinogram"], to_attenuation(sample["image"])
-    scan = Scan(sinogram.cpu().numpy(), sample["geometry"], photons=photons, mu_water=mu_water)
-    data = Measurements.of(_slab(scan, sinogram.device))
+    truth = sample["attenuation"] if "attenuation" in sample else to_attenuation(sample["image"])
+    withheld = {name: None for name in ("photons", "mu_water") if torch.rand(()) < blind}
+    data = Measurements.of(sample["slab"].with_rays(lambda rays: rays.to(truth.device), **withheld))
     rows, columns = ((side - own) // 2 for side, own in zip(data.covered.shape, truth.shape[-2:], strict=True))
     return data, pad(truth, (columns, columns, rows, rows)) / data.water * data.covered
 
@@ -59,9 +58,9 @@ def lesson(step: Step, truth: Tensor, weight: Tensor) -> dict[str, Tensor]:
     """What `CascadeLoss` compares a step with, in the step's typical errors."""
     error = ((step.image.detach() - truth) * weight / step.typical).clamp_(-OUTLYING, OUTLYING)
     return {
-        "target": ((truth - step.corrected) / step.typical)[None],
+        "target": ((truth - step.corrected) / step.typical)[:, None],
         # Dividing by the slice's own error makes each decibel count the same on any scan.
-        "weight": weight[None] / error.square().mean().sqrt().clamp(min=0.05),
+        "weight": (weight / error.square().mean((1, 2), keepdim=True).sqrt().clamp(min=0.05))[:, None],
     }
 
 
@@ -71,6 +70,8 @@ class Rollout:
     It stops after `stages`: later ones have little left to teach, and the time is better spent on another scan.
     """
 
+    in_worker = staticmethod(with_slab)
+
     def __init__(self, network: Cascade, stages: int = 6, blind: float = 0.3) -> None:
         self.network, self.stages, self.blind = network, stages, blind
 
@@ -78,16 +79,17 @@ class Rollout:
         data, truths = measured(sample, self.blind)
         everything, weights = range(len(truths)), error_weights(data, truths)
         estimate = self.network.start(data, everything)
-        for stage in range(min(self.stages, self.network.stage_count(data))):
-            steps = list(self.network.steps(data, estimate, everything, stage))
-            for step, truth, weight in zip(steps, truths, weights, strict=True):
-                given = step.input.bfloat16() if has_bfloat16(truth.device) else step.input
-                example = lesson(step, truth, weight) | {"input": given, "condition": step.condition}
-                example["focus"] = truth > THINNEST
+        for stage, grid in enumerate(self.network.grids(data, split=False)[: self.stages]):
+            step = Step.joined(self.network.steps(grid, estimate, everything, stage))
+            examples = lesson(step, truths, weights) | {"input": step.input, "condition": step.condition}
+            examples["focus"] = truths > THINNEST
+            for index in everything:
                 # Stages and neighbours look alike, and in one pose the network would learn them by heart.
                 pose = int(torch.randint(8, ()))
-                yield {key: posed(value, pose) if value.ndim > 1 else value for key, value in example.items()}
-            estimate = Estimate.of(steps)
+                yield {
+                    key: posed(each[index], pose) if each.ndim > 2 else each[index] for key, each in examples.items()
+                }
+            estimate = Estimate.of([step])
 
 
 class CascadeLoss(nn.Module):

@@ -23,7 +23,7 @@ NONE = torch.zeros_like(EXACT, dtype=torch.bool)
 
 
 def test_a_finer_object_is_told_from_one_made_of_the_pixels():
-    finer, same = (residual(rays, PREDICTED, VARIANCE, NONE, torch.zeros(())) for rays in (EXACT, measure(IMAGE, BEAM)))
+    finer, same = (residual(rays, PREDICTED, VARIANCE, NONE) for rays in (EXACT, measure(IMAGE, BEAM)))
     assert finer.blur.item() == pytest.approx(-0.07, abs=0.015) and same.blur.item() > 0
     assert finer.rays.norm() < 0.9 * (EXACT - PREDICTED).norm() and torch.equal(
         same.rays, measure(IMAGE, BEAM) - PREDICTED
@@ -35,7 +35,7 @@ def test_a_lone_ray_is_doubted_and_a_missed_structure_is_not():
     measured = PREDICTED.clone()
     measured[0, 5, 40] += 3
     measured[0, 9, 38:43] += 3
-    variance = residual(measured, PREDICTED, VARIANCE, NONE, torch.zeros(())).variance[0]
+    variance = residual(measured, PREDICTED, VARIANCE, NONE).variance[0]
     assert variance[5, 40] > 9 and variance[9].max() < 0.01
 
 
@@ -76,5 +76,18 @@ def test_tv_gives_the_mean_in_each_pixel_of_a_finer_object(monkeypatch):
 
 
 def test_a_flat_phantom_is_not_blurred():
-    data = Measurements.of(Slab(0.02 * measure(IMAGE.round(), BEAM), BEAM, range(1), 1e9))
-    assert data.sharp.item() == 1 and data.least_blur(IMAGE.round()).item() == 0
+    flat = IMAGE.round()
+    data = Measurements.of(Slab(0.02 * measure(flat, BEAM), BEAM, range(1), 1e9))
+    assert fineness.sharpness(data.sinogram, data.variance, 96).item() == 1
+    assert torch.equal(fineness.as_pixel_means(flat, data.sinogram, data.variance), flat)
+
+
+def test_split_pixels_meet_the_same_rays():
+    data = Measurements.of(Slab(0.02 * EXACT, BEAM, range(1), 1e6, 0.02))
+    finer = phantoms.image(sparsect.ParallelBeam(angles_deg=[0], bins=192, bin_mm=0.5), fine=4)[None]
+    split = data.subdivided
+    errors = [
+        phantoms.relative_error(each.projector(image), each.sinogram) for each, image in ((split, finer), (data, IMAGE))
+    ]
+    assert errors[0] < errors[1] / 1.5
+    assert torch.allclose(split.sinogram.square() / split.variance, data.sinogram.square() / data.variance)

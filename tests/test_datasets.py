@@ -5,7 +5,7 @@ from dicom_files import write_series
 
 import sparsect
 from sparsect import InputError
-from sparsect_bundles import SlabDraws, Split
+from sparsect_bundles import JoinedSlabs, SlabDraws, Split
 from sparsect_transforms import LoadCTd
 
 HU = phantoms.body(2, 16)
@@ -81,3 +81,11 @@ def test_missing_and_empty_data_are_named(tmp_path):
     for folder, cause in (None, "--dataset_dir"), (tmp_path / "none", "does not exist"), (tmp_path, "no axial CT"):
         with pytest.raises(InputError, match=cause):
             Split(folder)
+
+
+def test_joined_slabs_fill_a_stack_and_repeat(dataset):
+    draws = SlabDraws(Split(dataset), LoadCTd(), slices=3, alone=0.5)
+    samples = [JoinedSlabs(draws, dict, 7)[number] for number in (0, 1, 2, 3, 0)]
+    assert all(len(sample["image"]) == sum(sample["slabs"]) == 7 and max(sample["slabs"]) <= 3 for sample in samples)
+    assert np.array_equal(samples[0]["image"], samples[-1]["image"]) and samples[0]["slabs"] == samples[-1]["slabs"]
+    assert len({tuple(sample["slabs"]) for sample in samples}) > 1

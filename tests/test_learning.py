@@ -8,6 +8,7 @@ import torch
 import sparsect
 from cascade_bundle import Cascade, Rollout, UnrolledLoss, Windows, unroll
 from cascade_bundle.cascade import posed
+from cascade_bundle.training import with_slab
 from lsaae_bundle import AdversarialLoss
 from sparsect_bundles import PatchBatches, StageTrainer, WeightAveraging, reconstruct
 from sparsect_transforms import RandProtocol
@@ -77,7 +78,7 @@ def test_a_rollout_poses_each_input_with_its_target():
     found = set()
     for _ in range(8):
         with torch.no_grad():
-            examples = list(Rollout(Cascade(widths=[4]), blind=0)(sample))
+            examples = list(Rollout(Cascade(widths=[4]), blind=0)(with_slab(sample)))
         for example in examples:
             unit = 0.03 * example["condition"][0].exp()
             rebuilt = example["input"][0].float() + 1 + unit * example["target"][0]
@@ -94,10 +95,10 @@ def test_a_later_stage_teaches_the_one_before():
     scan = sparsect.simulate(phantoms.volume(hu.numpy()), "sparse12")
     sample = {"image": hu, "sinogram": torch.tensor(scan.sinogram), "geometry": scan.geometry, "photons": None}
     with torch.no_grad():
-        (batch,) = Windows(network, blind=0)(sample)
+        (batch,) = Windows(network, blind=0)(with_slab(sample))
     ((first, second),) = unroll([batch["input"]], network)
     loss = UnrolledLoss(on_the_way=0)([[first, second]], {key: [value] for key, value in batch.items()})["image"]
-    assert all(gradient.any() for gradient in torch.autograd.grad(loss, [step.image for step in first]))
+    assert torch.autograd.grad(loss, first.image)[0].flatten(1).any(1).all()
 
 
 def test_the_shipped_cascade_stays_stable_around_metal():

@@ -4,9 +4,11 @@ import numpy as np
 import phantoms
 import pytest
 import torch
+from bundle_runs import train
 
 import sparsect
 from cascade_bundle import Cascade, UnrolledLoss, Windows, unroll
+from cascade_bundle.training import with_slab
 from sparsect.simulation import measure
 from sparsect.simulation.canvas import Canvas
 from sparsect.simulation.flaws import Detector, hardened, scattered
@@ -60,11 +62,17 @@ def test_each_flaw_of_the_detector_has_its_own_statistics():
     assert np.mean(air(outliers=0.01) != 0) == pytest.approx(0.01, rel=0.15)
 
 
+def test_a_wobbling_axis_shifts_each_view():
+    shifted = Detector(wobble=0.3)(RAYS, np.random.default_rng(0))[0]
+    shifts = [views @ np.arange(64) / views.sum(1) for views in (shifted, RAYS[0])]
+    assert 0.02 < np.std(shifts[0] - shifts[1]) < 0.4 and shifted.sum(1) == pytest.approx(RAYS[0].sum(1), rel=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_a_scan_shows_its_truth(seed):
-    drawn = random_scan(np.random.default_rng(seed), Mix(sizes=[48], cones=0.2), PATIENT, slices=2)
+    drawn = random_scan(np.random.default_rng(seed), Mix(sizes=[48], cones=0.2), PATIENT, slabs=[1, 2])
     measured, predicted = drawn.scan.sinogram, sparsect.project(drawn.truth, drawn.scan.geometry).numpy()
-    assert len(drawn.truth) == (CONE_SLICES if drawn.scan.is_cone_beam else 2) and np.isfinite(measured).all()
+    assert len(drawn.truth) == (CONE_SLICES if drawn.scan.is_cone_beam else 3) and np.isfinite(measured).all()
     assert measured.mean() == pytest.approx(predicted.mean(), rel=0.1), drawn.label
     assert np.corrcoef(measured.flat, predicted.flat)[0, 1] > 0.5, drawn.label
 
@@ -77,10 +85,21 @@ def test_an_unknown_kind_is_named():
 @pytest.mark.parametrize("mix", [{"limited": 0, "truncated": 1}, {"limited": 1, "truncated": 0}, {"cones": 1}])
 def test_the_cascade_learns_from_any_geometry(mix):
     network, sample = Cascade(widths=[4], stages=2), {"image": PATIENT[:1] * 1000 - 1000}
+    draw = RandScand(mix=mix | {"sizes": [48], "most_views": 30}).set_random_state(1)
     with torch.no_grad():
-        (example,) = Windows(network)(
-            RandScand(mix=mix | {"sizes": [48], "most_views": 30}).set_random_state(1)(sample)
-        )
+        (example,) = Windows(network)(with_slab(draw(sample)))
     losses = UnrolledLoss()(unroll([example["input"]], network), {key: [value] for key, value in example.items()})
     sum(losses.values()).backward()
     assert network.unet.tail.weight.grad.isfinite().all() and network.unet.tail.weight.grad.flatten(1).any(1).all()
+
+
+def test_the_gpu_overlay_trains_on_stacks_of_objects(dataset, tmp_path):
+    small = {f"unrolled#{name}_scan#mix": {"sizes": [32], "most_views": 20} for name in ("small", "large")}
+    small |= {
+        "unrolled#cone_scan#mix#cone_side": 24,
+        "unrolled#dataset#slices": 3,
+        "workers": 0,
+        "stages": ["unrolled"],
+    }
+    train("cascade", dataset, tmp_path, "gpu", steps_per_epoch=30, **small)
+    assert Cascade.load(tmp_path / "last.pt").unet.tail.weight.any()

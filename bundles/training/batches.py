@@ -25,7 +25,8 @@ def _plain(items: dict[str, Any], device: Any) -> dict[str, Any]:
 class PatchBatches:
     """One epoch's batches.
 
-    `prepare` turns a sample into examples, and may use the network as it stands. An example's
+    `prepare` turns a sample into examples, and may use the network as it stands. If it has an `in_worker`, the
+    loader's workers pass each sample through that first. An example's
     (channels, rows, columns) tensors are cut into `patches` patches of side `patch` (0: not cut), drawn
     where its `focus` map is high. That pays for one simulation with many steps. A patch's first row is a
     multiple of `row_step`. Patches wait in a shuffle buffer that is empty between epochs, so an epoch
@@ -73,9 +74,10 @@ class PatchBatches:
 
     def _stream(self) -> Iterator[Example]:
         numbers: Any = count(self.first_sample)
+        ahead = getattr(self.prepare, "in_worker", dict)
         # With a generator of its own, the loader leaves the patches' random numbers alone.
         loader = DataLoader(
-            self.dataset, None, sampler=numbers, num_workers=self.workers, collate_fn=dict, generator=torch.Generator()
+            self.dataset, None, sampler=numbers, num_workers=self.workers, collate_fn=ahead, generator=torch.Generator()
         )
         if isinstance(self.prepare, Randomizable):
             self.prepare.set_random_state(hash((self.first_sample, 0)) % MAX_SEED)

@@ -16,11 +16,13 @@ def join_group() -> torch.device:
     """Connect to the other processes, and return this one's device."""
     if "RANK" not in os.environ:
         raise InputError("multi_gpu.json needs torchrun, which starts the processes.")
-    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
-    if device.type == "cuda":
+    gpus = torch.cuda.device_count()
+    device = torch.device(f"cuda:{int(os.environ['LOCAL_RANK']) % gpus}" if gpus else "cpu")
+    if gpus:
         torch.cuda.set_device(device)
     if not distributed.is_initialized():
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # NCCL refuses processes that share a GPU.
+        distributed.init_process_group("nccl" if gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1)) else "gloo")
         atexit.register(distributed.destroy_process_group)
     return device
 

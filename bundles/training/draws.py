@@ -4,12 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from sparsect import ConeBeam, InputError
 from sparsect_transforms.scans import TRAINING_IS_2D
 
 from .split import Split
+
+
+def _seeded(transform: Callable[..., Any], random: np.random.Generator) -> Callable[..., Any]:
+    if hasattr(transform, "set_random_state"):
+        transform.set_random_state(int(random.integers(2**31)))
+    return transform
 
 
 class SlabDraws(Dataset[dict[str, Any]]):
@@ -44,9 +51,25 @@ class SlabDraws(Dataset[dict[str, Any]]):
         sample: dict[str, Any] = {"image": volume.part(start, stop)} | ({"benchmark": True} if self.benchmark else {})
         if entry in self.split.low_dose:
             sample["low_dose"] = self.split.low_dose[entry].open(self.split.scratch).part(start, stop)
-        if hasattr(self.transform, "set_random_state"):
-            self.transform.set_random_state(int(random.integers(2**31)))
-        sample = self.transform(sample)
+        sample = _seeded(self.transform, random)(sample)
         if isinstance(sample.get("geometry"), ConeBeam) and not self.cones:
             raise InputError(TRAINING_IS_2D)
         return sample
+
+
+class JoinedSlabs(Dataset[dict[str, Any]]):
+    """Each sample stacks `draws` of one size until it has `slices`, so that one scan is enough work for a GPU.
+
+    `transform` then gets the stack, with the number of slices from each draw in `slabs`.
+    """
+
+    def __init__(self, draws: SlabDraws, transform: Callable[..., Any], slices: int) -> None:
+        self.draws, self.transform, self.slices = draws, transform, slices
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        images: list[torch.Tensor] = []
+        while lacking := self.slices - sum(map(len, images)):
+            drawn = self.draws[number * self.slices + len(images)]
+            images.append(drawn["image"][:lacking])
+        sample = {"image": torch.cat(images), "slabs": list(map(len, images)), "spacing_mm": drawn["spacing_mm"]}
+        return _seeded(self.transform, np.random.default_rng([self.draws.seed, number, self.slices]))(sample)

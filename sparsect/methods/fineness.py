@@ -39,13 +39,11 @@ def _texture(image: Tensor) -> Tensor:
     return steps.kthvalue(len(steps) // 4 + 1).values if len(steps) else image.new_zeros(())
 
 
-def needed_blur(images: Tensor, sharp: Tensor) -> Tensor:
-    """For each of (slices, rows, columns) in units of the main material, whose views have this `sharpness`."""
+def as_pixel_means(images: Tensor, sinogram: Tensor, variance: Tensor) -> Tensor:
+    """(slices, rows, columns) in units of the main material, blurred by as much as fitting these rays sharpens them."""
+    sharp = sharpness(sinogram, variance, max(images.shape[1:]))
     if not sharp.any():
-        return sharp
-    return BLUR * sharp * _share(torch.stack([_texture(image) for image in images.detach()]), TEXTURE)[:, None, None]
-
-
-def blurred(images: Tensor, blur: Tensor) -> Tensor:
+        return images
+    blur = BLUR * sharp * _share(torch.stack([_texture(image) for image in images]), TEXTURE)[:, None, None]
     padded = pad(images, (1, 1, 1, 1), "replicate")
     return images + blur * (padded[:, 1:-1].diff(n=2, dim=2) + padded[..., 1:-1].diff(n=2, dim=1))

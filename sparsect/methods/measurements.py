@@ -23,7 +23,6 @@ from ..quality.noise import ray_variance, starved_rays
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import TINY, problem_mean
-from .fineness import needed_blur, sharpness
 from .material import is_like_water, slice_attenuations
 from .method import Slab
 from .residual import STARVED, Residual, residual
@@ -32,7 +31,7 @@ SOLVED_TOGETHER = 8  # slices on a CPU: enough to share the projector's work, fe
 DENSE = 1.75  # directions per pixel of width, beyond which the image domain converges sooner
 UNMEASURED = 0.1  # the error of an interpolated ray, over the RMS of all
 IMAGE_DOMAIN_STEP = 1 / 3  # its steps are this much shorter than the data domain's when as much is left to do
-STACKS = "sinogram", "variance", "water", "calibrated", "sharp", "starved", "measured"  # that have a part per slice
+STACKS = "sinogram", "variance", "water", "calibrated", "starved", "measured"  # that have a part per slice
 
 
 def split_pixels(images: Tensor) -> Tensor:
@@ -63,10 +62,10 @@ class Measurements:
     chords: Tensor  # each ray's length in there
     water: Tensor  # (slices, 1, 1): the attenuation per mm that counts as one
     calibrated: Tensor  # (slices, 1, 1): whether that is real water's, as the scan gives it
-    sharp: Tensor  # (problems, 1, 1): how surely the rays hold detail that is finer than a pixel
     starved: Tensor  # whether each ray's value is only a lower bound
     measured: Tensor | None  # whether each ray was, unless all were
     unseen: Tensor | None  # (rows, columns): where a truncated object may lie outside the field of view
+    split: bool = False  # whether each pixel is a quarter of one that the scan asks for
 
     @staticmethod
     def of(slab: Slab) -> "Measurements":
@@ -90,8 +89,6 @@ class Measurements:
             chords=projector(covered.expand(geometry.shape)),
             water=water,
             calibrated=calibrated,
-            # A cone's blocks would each judge this for themselves, and their seams would show.
-            sharp=sinogram.new_zeros(1, 1, 1) if cone else sharpness(sinogram, variance, max(geometry.shape)),
             starved=starved_rays(sinogram, slab.photons),
             measured=measured,
             unseen=unseen if unseen.any() else None,
@@ -114,8 +111,8 @@ class Measurements:
             projector=projector,
             covered=split_pixels(self.covered),
             chords=2 * self.chords,
-            sharp=torch.zeros_like(self.sharp),
             unseen=None if self.unseen is None else split_pixels(self.unseen),
+            split=True,
         )
 
     @cached_property
@@ -209,13 +206,8 @@ class Measurements:
     def _projected(self, image: Tensor) -> Tensor:
         return self.projector(image.reshape(-1, *self.geometry.shape))
 
-    def least_blur(self, image: Tensor) -> Tensor:
-        """For each problem: by how much an image that fits the rays is sharper than the object's mean in each pixel."""
-        return needed_blur(image, self.sharp)
-
     def residual(self, image: Tensor) -> Residual:
-        predicted, blur = self._projected(image), self.least_blur(image)
-        return residual(self.sinogram, predicted, self.fitting_variance, self.starved, blur)
+        return residual(self.sinogram, self._projected(image), self.fitting_variance, self.starved)
 
     def correction(self, missed: Residual, prior: Tensor, rule: StoppingRule) -> Tensor:
         """The likeliest change to an image that `missed` this much, if `prior` is the variance of its error."""

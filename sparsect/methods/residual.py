@@ -39,11 +39,10 @@ def _beside(rays: Tensor) -> Tensor:
     return (pairs[..., 3:] + pairs[..., :-3]).div_(4)
 
 
-def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor, starved: Tensor, least: Tensor) -> Residual:
+def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor, starved: Tensor) -> Residual:
     """Of (problems, [detector rows,] views, bins). What is only sharper in the measurements is taken out.
 
-    Otherwise an image of the pixels' means would be pushed to overshoot at every edge. That blur is fitted, and is at
-    `least` as large as given.
+    Otherwise an image of the pixels' means would be pushed to overshoot at every edge.
     """
     rays = sinogram - predicted
     variance = variance.where(~starved | (rays > 0), variance * STARVED)
@@ -51,7 +50,7 @@ def residual(sinogram: Tensor, predicted: Tensor, variance: Tensor, starved: Ten
         bend = _bend(predicted.detach(), axis)
         weighted = bend / variance
         blur = problem_mean(weighted * rays) / (problem_mean(weighted * bend) + TINY)
-        taken = blur.clamp(min=SHARPEST).minimum(-least)
+        taken = blur.clamp(SHARPEST, 0)
         rays = rays - taken * bend
     squares, edges = rays.detach().square(), bend.square()
     aliasing = edges.lerp_(_beside(edges), 0.7).mul_((ALIASING * taken.detach()).square())

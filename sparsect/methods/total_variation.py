@@ -13,8 +13,8 @@ from ..solvers.primal_dual import primal_dual
 from ..solvers.sart import sart
 from ..solvers.stopping import StoppingRule, converge
 from ..solvers.sums import problem_mean
-from .fineness import blurred
-from .measurements import Measurements
+from .fineness import as_pixel_means
+from .measurements import Block, Measurements
 from .method import Images, Method, Slab
 
 CONVERGED = StoppingRule(tolerance=5e-4, fewest=10, most=1000, interval=5)  # in units of water: half an HU
@@ -41,7 +41,10 @@ class _Iterative(Method):
 
     def _solve(self, data: Measurements, rule: StoppingRule) -> Tensor:
         images = converge(self.iterates(data), rule).flatten(0, -3)
-        return blurred(images, data.least_blur(images)) * data.covered
+        # A cone's blocks would each judge the object's fineness for themselves, and their seams would show.
+        if not isinstance(data, Block):
+            images = as_pixel_means(images, data.sinogram, data.variance)
+        return images * data.covered
 
     def iterates(self, data: Measurements) -> Iterator[Tensor]:
         raise NotImplementedError

@@ -33,12 +33,17 @@ class Detector:
     glare: float = 0.0  # afterwards, as in a scintillator, so that it smooths the noise too
     gain_error: float = 0.0  # of each bin, which makes rings
     flicker: float = 0.0  # of each view
+    wobble: float = 0.0  # of the axis, partly alike in all views
     electronic_noise: float = 0.0  # in photons
     outliers: float = 0.0  # the share of the rays that are dead, saturated or off by anything between
 
     def __call__(self, sinogram: Rays, random: np.random.Generator) -> Rays:
         """The (rows, views, bins) line integrals as it reports them."""
-        (rows, views, bins), light = sinogram.shape, np.exp(-sinogram)
+        rows, views, bins = sinogram.shape
+        if self.wobble:
+            shifts = self.wobble * (random.normal() + random.normal(0, random.random(), (views, 1)))
+            sinogram = sinogram + shifts * np.gradient(sinogram, axis=-1)
+        light = np.exp(-sinogram)
         light = gaussian_filter1d(light, self.blur, mode="nearest") if self.blur else light
         light *= random.normal(1, self.gain_error, (rows, 1, bins)) * random.normal(1, self.flicker, (views, 1))
         if self.photons:

@@ -27,14 +27,14 @@ KINDS = {
     **{"specimen": 0.11, "uniform": 0.09, "grains": 0.05, "fibres": 0.04},
 }
 FEWEST_VIEWS = 10
-FINEST = 640  # points across an object, unless its image has more than half as many pixels
-CONE_SLICES, CONE_SIDE, HELIX_ROWS = 12, 80, 6
+FINEST = 768  # points across an object, unless its image has more than half as many pixels
+CONE_SLICES, HELIX_ROWS = 16, 6
 PATIENT_MM = 400
 
 
 @dataclass(frozen=True)
 class Mix:
-    """What scans to draw. `limited`, `truncated` and `cones` are shares. A cone or helix has its own small size."""
+    """What scans to draw. `limited`, `truncated` and `cones` are shares. A cone or helix has `cone_side`."""
 
     sizes: Sequence[int] = (128, 256, 512)
     kinds: Sequence[str] = tuple(KINDS)
@@ -42,6 +42,7 @@ class Mix:
     limited: float = 0.12
     truncated: float = 0.12
     cones: float = 0.0
+    cone_side: int = 64
 
     def __post_init__(self) -> None:
         for kind in set(self.kinds) - KINDS.keys():
@@ -75,6 +76,12 @@ def _object(canvas: Canvas, kind: str, patient: Tensor | None) -> Tensor:
     if canvas.chance(0.3):  # not all materials meet at a sharp edge
         image = torch.from_numpy(gaussian_filter(image.numpy(), canvas.between(0.4, 2.5), axes=(1, 2)))
     return image
+
+
+def _with_fringes(canvas: Canvas, image: Tensor, fine: int) -> Tensor:
+    """Phase contrast lines each edge with a bright and a dark fringe, and the dark one can be below zero."""
+    smooth = gaussian_filter(image.numpy(), fine * canvas.between(0.6, 2), axes=(1, 2))
+    return image + canvas.between(0.2, 1.5) * (image - torch.from_numpy(smooth))
 
 
 def _protocol(canvas: Canvas, size: int, most_views: int, cone: bool, limited: bool) -> Protocol:
@@ -126,6 +133,7 @@ def _detector(canvas: Canvas, thickest: float) -> Detector:
         glare=flaw(0.12, 0.35, 0.9),
         gain_error=flaw(0.22, 0.001, 0.025),
         flicker=flaw(0.1, 0.001, 0.01),
+        wobble=flaw(0.12, 0.04, 0.35),
         electronic_noise=flaw(0.15, 0.5, 4),
         outliers=flaw(0.15, 5e-5, 2e-3),
     )
@@ -140,21 +148,31 @@ def _shading(clean: Rays, flawed: Rays, geometry: Geometry) -> Tensor:
     return torch.from_numpy((after * before + floor) / (before**2 + floor))
 
 
-def random_scan(random: np.random.Generator, mix: Mix, patient: Tensor | None = None, slices: int = 1) -> RandomScan:
-    """A scan of a generated object, or of `patient`: square slices in units of water.
+def random_scan(
+    random: np.random.Generator, mix: Mix, patient: Tensor | None = None, slabs: Sequence[int] = (1,)
+) -> RandomScan:
+    """A scan of generated objects, or of `patient`: square slices in units of water.
 
-    The object is up to four times as fine as the image. A 2D scan has `slices`, if `patient` has that many.
+    A 2D scan stacks objects of one kind, whose numbers of slices are `slabs`. They are up to four times as fine as the
+    image. A cone beam has one object.
     """
     size, cone = int(random.choice(mix.sizes)), random.random() < mix.cones
-    if patient is not None:
-        patient = None if cone and len(patient) < CONE_SLICES else patient[: CONE_SLICES if cone else slices]
+    if cone:
+        size, slabs = mix.cone_side, [CONE_SLICES]
+    if patient is not None and len(patient) < sum(slabs):
+        patient = None
     kinds = {name: KINDS[name] for name in mix.kinds if name in GENERATORS or patient is not None}
     kind = str(random.choice(list(kinds), p=np.divide(list(kinds.values()), sum(kinds.values()))))
-    size, count = (CONE_SIDE, CONE_SLICES) if cone else (size, slices if patient is None else len(patient))
     finest = 2 if cone else max(1, min(4, (FINEST if kind in GENERATORS else 512) // size))
     fine = 1 if random.random() < 0.22 else int(random.integers(min(2, finest), finest + 1))
-    canvas = Canvas(random, count, size * fine, 2 / size * (1 if cone else math.exp(random.uniform(0, 2.5))))
-    image = _object(canvas, kind, patient)
+    objects: list[Tensor] = []
+    for own in [None] * len(slabs) if patient is None else patient[: sum(slabs)].split(list(slabs)):
+        step = 2 / size * (1 if cone else math.exp(random.uniform(0, 2.5)))
+        canvas = Canvas(random, slabs[len(objects)], size * fine, step)
+        objects.append(_object(canvas, kind, own))
+    image = torch.cat(objects)
+    if fringes := kind in GENERATORS and canvas.chance(0.15):
+        image = _with_fringes(canvas, image.clamp(max=METAL[0]), fine).clamp(max=METAL[0])
 
     main = MU_WATER * (canvas.between(0.3, 6) if kind in GENERATORS else 1)
     thickness = canvas.between(0.3, 6) if kind in GENERATORS or canvas.chance(0.2) else PATIENT_MM * MU_WATER
@@ -165,7 +183,7 @@ def random_scan(random: np.random.Generator, mix: Mix, patient: Tensor | None = 
     def line_integrals(values: Tensor) -> Rays:
         return measure(values * main, geometry, fine).double().numpy()
 
-    sinogram, flaws, has_metal = line_integrals(image), [fault], image.max() > METAL[0]
+    sinogram, flaws, has_metal = line_integrals(image), [fault, "fringes" * fringes], image.max() > METAL[0]
     if has_metal and canvas.chance(0.4):
         metal, loss = line_integrals(image * (image > METAL[0])), canvas.between(0.02, 0.25)
         sinogram += hardened(metal, loss) - metal
@@ -176,7 +194,8 @@ def random_scan(random: np.random.Generator, mix: Mix, patient: Tensor | None = 
         sinogram, truth = flawed, truth * _shading(sinogram, flawed, geometry)
         flaws.append("hardening")
     # A dose that is chosen for the rest of the object leaves no photons behind the metal.
-    detector = _detector(canvas, float(np.quantile(sinogram, 0.93 if has_metal and canvas.chance(0.4) else 0.998)))
+    thickest = np.quantile(sinogram, 0.93 if has_metal and canvas.chance(0.4) else 0.998, (1, 2))
+    detector = _detector(canvas, float(np.quantile(thickest, 0.8)))
     flaws += [name for name, value in vars(detector).items() if value and name != "photons"]
     photons = detector.photons if canvas.chance(0.5) else None
     mu_water = MU_WATER if canvas.chance(0.25 if kind in GENERATORS else 0.75) else None

@@ -158,7 +158,7 @@ def _split(place: tl.tensor, count: tl.tensor) -> tl.tuple:
     return index.to(tl.int32), place - index
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["view_count"])
 def project_kernel(
     volume: tl.tuple,
     data: tl.tuple,
@@ -189,7 +189,7 @@ def project_kernel(
     _write(data, view, number, z, sums * tl.abs(length).to(sums.dtype))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["view_count"])
 def backproject_kernel(
     volume: tl.tuple,
     data: tl.tuple,

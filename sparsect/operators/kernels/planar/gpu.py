@@ -21,6 +21,9 @@ ATAN_TERMS = tl.constexpr(len(layout.ATAN_SERIES))
 SUMS_PER_PROGRAM = 2048
 MAX_SLOTS, MAX_BLOCK = 16, 256
 
+# Triton would compile again for counts that 16 divides.
+for_any_scan = triton.jit(do_not_specialize=["views", "bins"])
+
 
 @triton.jit
 def angle_from_half_tangent(half_tangent: tl.tensor) -> tl.tensor:
@@ -61,7 +64,7 @@ def _locate(
     return at + centre_bin, gain, zoom
 
 
-@triton.jit
+@for_any_scan
 def project_kernel(
     images: tl.tensor,
     sinograms: tl.tensor,
@@ -107,7 +110,7 @@ def project_kernel(
     tl.store(sinograms + slot[None, :].to(tl.int64) * views * bins + ray[:, None], sums, real[:, None] & wanted)
 
 
-@triton.jit
+@for_any_scan
 def backproject_kernel(
     sinograms: tl.tensor,
     images: tl.tensor,
