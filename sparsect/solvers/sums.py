@@ -7,8 +7,9 @@ TINY = 1e-30  # keeps an empty problem from dividing by zero
 
 
 def problem_mean(values: Tensor) -> Tensor:
-    """Each problem's mean, summed in float64 so that the batch around it does not show."""
-    return values.mean(tuple(range(1, values.ndim)), keepdim=True, dtype=torch.float64).to(values.dtype)
+    """Each problem's mean. Its rows' means are summed in float64, so that the batch around it does not show."""
+    rows = values.mean(-1, keepdim=True) if values.ndim > 2 and values.is_cpu else values  # a CPU would copy them all
+    return rows.mean(tuple(range(1, values.ndim)), keepdim=True, dtype=torch.float64).to(values.dtype)
 
 
 def inner(one: Tensor, other: Tensor) -> Tensor:
