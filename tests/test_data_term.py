@@ -12,6 +12,7 @@ from sparsect.methods import fineness
 from sparsect.methods.material import main_attenuation
 from sparsect.methods.measurements import Measurements
 from sparsect.methods.residual import residual
+from sparsect.methods.working_grid import working_grid
 from sparsect.simulation import measure
 from sparsect.simulation.canvas import Canvas
 from sparsect_bundles import reconstruct
@@ -91,3 +92,10 @@ def test_split_pixels_meet_the_same_rays():
     ]
     assert errors[0] < errors[1] / 1.5
     assert torch.allclose(split.sinogram.square() / split.variance, data.sinogram.square() / data.variance)
+
+
+@pytest.mark.parametrize(("image_size", "radius_mm"), [(40, 32), (80, 40), (128, 44)])
+def test_a_truncated_object_may_fill_a_larger_image(image_size, radius_mm):
+    beam = sparsect.ParallelBeam(angles_deg=np.arange(30) * 6, bins=40, bin_mm=1, image_size=image_size, pixel_mm=1)
+    geometry, radius = working_grid(sparsect.Scan(np.ones((1, 30, 40)), beam))
+    assert radius == pytest.approx(radius_mm) and geometry.shape[0] == max(image_size, 2 * radius_mm)

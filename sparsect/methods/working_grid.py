@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from ..corrections.truncation import is_truncated, meets_object
@@ -12,7 +13,8 @@ from ..operators import project
 from ..scan import Scan
 
 SIGNAL = 0.05  # of a slice's largest line integral
-TRUNCATED_REACH = 1.6  # field radii, within which a truncated object is taken to lie
+# In field radii. A truncated object is taken to lie within the first, or up to the second if the image reaches there.
+TRUNCATED_REACH = (1.6, 2.2)
 
 
 def with_room(geometry: Geometry, radius_mm: float) -> Geometry:
@@ -29,7 +31,8 @@ def working_grid(scan: Scan) -> tuple[Geometry, float]:
     geometry = scan.geometry.fan if isinstance(scan.geometry, ConeBeam) else scan.geometry
     radius = field_radius_mm(scan.geometry)
     if is_truncated(scan.samples, geometry):
-        radius *= TRUNCATED_REACH
+        half_side = np.multiply(geometry.shape, geometry.spacing_mm).max() / 2
+        radius *= float(np.clip(half_side / radius, *TRUNCATED_REACH))
     elif not meets_object(scan.samples, project(torch.ones(geometry.shape), geometry) == 0, SIGNAL):
         return scan.geometry, radius
     return with_room(scan.geometry, radius), radius
