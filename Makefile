@@ -1,6 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+# The last that the Deploy SDK supports. Under pyenv, .python-version would hide it.
+DEPLOY_PYTHON ?= PYENV_VERSION=3.13 python3.13
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/$(INSTALL)
 
 .PHONY: install demo test test-slow lint benchmarks gpu-check label deploy
 
@@ -36,20 +39,24 @@ gpu-check: .venv/installed
 	$(PIP) --editable ".[dev]"
 	touch $@
 
-# Label and Deploy each get a small environment on top of .venv, since their packages would break it.
-SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-NO_DEPS_label := monailabel==0.8.5
-NO_DEPS_deploy := $(shell grep '^monai==' constraints.txt) monai-deploy-app-sdk==4.0.0 holoscan-cu13==4.6.0
-
 label: .venv-label/installed
 	.venv-label/bin/python -m sparsect_bundles.cli serve label "$(STUDIES)" $(ARGS)
 
 deploy: .venv-deploy/installed
 	.venv-deploy/bin/python -m sparsect_bundles.cli serve deploy "$(INPUT)" "$(OUTPUT)" $(ARGS)
 
-.venv-%/installed: requirements/%.txt .venv/installed
-	$(PYTHON) -m venv --clear .venv-$*
-	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv-$*/bin/python $(SITE))/base.pth"
-	.venv-$*/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
-	.venv-$*/bin/python -m pip install --quiet --no-deps --ignore-installed $(NO_DEPS_$*)
+# Each app has an environment of its own, since its packages would break .venv. Label's lies on top of that one.
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+
+.venv-label/installed: requirements/label.txt .venv/installed
+	$(PYTHON) -m venv --clear $(@D)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(@D)/bin/python $(SITE))/base.pth"
+	$(@D)/bin/$(INSTALL) --requirement $<
+	$(@D)/bin/$(INSTALL) --no-deps --ignore-installed monailabel==0.8.5
+	touch $@
+
+.venv-deploy/installed: requirements/deploy.txt setup.cfg constraints.txt
+	$(DEPLOY_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/$(INSTALL) --no-compile --editable . --requirement $<
+	$(@D)/bin/$(INSTALL) --no-deps monai-deploy-app-sdk==4.0.0 holoscan-cu13==4.6.0
 	touch $@
