@@ -20,6 +20,7 @@ from sparsect.solvers.stopping import StoppingRule
 from .estimate import LARGEST_SPREAD, Correction, Estimate, Step, binned
 from .inputs import CHANNELS, CONDITIONS, StageInputs, detail_of
 from .neighbours import trusted_neighbours
+from .sketch import sketch
 from .unet import UNet
 
 PRIOR_VARIANCE = 0.05  # of a pixel before anything is known
@@ -155,7 +156,9 @@ class Cascade(Network):
     def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
         own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(START_STEPS)
-        image = torch.cat([own.part(part).minimum_norm(PRIOR_VARIANCE, rule) for part in own.batches()])
+        image = torch.cat(
+            [part.minimum_norm(PRIOR_VARIANCE, rule, sketch(part)) for part in map(own.part, own.batches())]
+        )
         noise = START_NOISE * (own.slice_noise / data.sampling.views).sqrt()
         spread = noise.clamp_(max=LARGEST_SPREAD).clamp_(min=data.streak_error).expand_as(image)
         return Estimate(image, spread if data.unseen is None else spread + LARGEST_SPREAD * data.unseen, wanted.start)

@@ -10,15 +10,13 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from ..corrections.truncation import extend_views
 from ..geometry import ConeBeam, Geometry
 from ..geometry.angles import missing_wedge_deg
 from ..geometry.coverage import covered_mask, covered_slices, field_mask, field_radius_mm
 from ..geometry.sampling import Sampling, slice_sampling
 from ..geometry.views import merge_repeats
-from ..operators import Projector, fbp
+from ..operators import Projector
 from ..quality.noise import ray_variance, starved_rays
 from ..solvers.least_squares import in_data_domain, in_image_domain
 from ..solvers.stopping import StoppingRule, converge
@@ -182,26 +180,14 @@ class Measurements:
         """A smooth image of each problem, for solvers to start from."""
         return self.projector.fbp(self.sinogram, "hann").clamp_(min=0).mul_(self.covered)
 
-    def minimum_norm(self, prior: float, rule: StoppingRule) -> Tensor:
-        """The likeliest image, if all that is known is that each pixel has the variance `prior` about `_mean`."""
-        mean, variance = self._mean(), self.fitting_variance.where(~self.starved, self.fitting_variance * STARVED)
+    def minimum_norm(self, prior: float, rule: StoppingRule, mean: Tensor | None = None) -> Tensor:
+        """The likeliest image, given only that each pixel has the variance `prior` about `mean`, or about zero."""
+        variance = self.fitting_variance.where(~self.starved, self.fitting_variance * STARVED)
         if mean is None:
             priors = self.covered.new_full((len(self.water), *self.covered.shape), prior)
             return self._solve(self.sinogram, variance, priors, rule, dense=False)
         rays = self.sinogram - self._projected(mean)
         return mean + self._solve(rays, variance, torch.full_like(mean, prior), rule, dense=False)
-
-    def _mean(self) -> Tensor | None:
-        """Zero will do, unless some of the object is seen in only some of the views and would come out too faint."""
-        if self.unseen is None:
-            return None
-        return self._coarse(fbp(*extend_views(self.sinogram, self.geometry), "hann").clamp_(min=0))
-
-    def _coarse(self, images: Tensor) -> Tensor:
-        """Without the detail that holds the streaks."""
-        rows, columns = (math.ceil(side * min(1, 0.5 / self.sparsity)) for side in self.covered.shape)
-        coarse = adaptive_avg_pool2d(images.reshape(1, -1, *self.covered.shape), (rows, columns))
-        return interpolate(coarse, self.covered.shape, mode="bilinear")[0].mul_(self.covered)
 
     def _projected(self, image: Tensor) -> Tensor:
         return self.projector(image.reshape(-1, *self.geometry.shape))
@@ -264,6 +250,3 @@ class Block(Measurements):
         first, end = (torch.from_numpy(ends).to(self.covered.device) for ends in covered_slices(geometry))
         slices = torch.arange(geometry.slices, device=first.device)[:, None, None]
         return super().fbp().gather(1, slices.clamp(first, (end - 1).clamp(min=0))[None].long())
-
-    def _mean(self) -> Tensor:
-        return self._coarse(self.fbp())

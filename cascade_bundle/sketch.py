@@ -1,0 +1,50 @@
+"""The broad features that the cascade starts from, where a scan leaves them open. The network barely changes those."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool1d, interpolate
+
+from sparsect import Projector, Tv
+from sparsect.methods.measurements import Block, Measurements
+from sparsect.methods.total_variation import CONVERGED
+from sparsect.solvers.stopping import converge
+
+SIDE = 128  # pixels; a finer grid gives no better start
+
+
+def _coarser(data: Measurements) -> Measurements:
+    """As total variation needs it, on a grid of at most `SIDE` and with bins to match."""
+    geometry, factor = data.geometry, max(1, max(data.covered.shape) / SIDE)
+    shape = tuple(math.ceil(side / factor) for side in geometry.shape)
+    sizes = tuple(mm * side / own for mm, side, own in zip(geometry.spacing_mm, geometry.shape, shape, strict=True))
+    scale, joined = math.sqrt(math.prod(sizes)), min(max(1, int(factor / geometry.axis_bin_mm)), geometry.bins)
+    detector = {"bins": geometry.bins // joined, "bin_mm": geometry.bin_mm * joined}
+    detector["centre_bin"] = (geometry.centre_bin + 0.5) / joined - 0.5
+    projector = Projector(replace(geometry, image_size=shape, pixel_mm=sizes, **detector).in_pixels())
+    covered = (adaptive_avg_pool2d(data.covered[None], shape)[0] > 0).to(data.covered)
+    return replace(
+        data,
+        sinogram=avg_pool1d(data.sinogram, joined) / scale,
+        variance=avg_pool1d(data.fitting_variance, joined) / (joined * scale**2),
+        projector=projector,
+        covered=covered,
+        chords=projector(covered),
+        measured=None,
+    )
+
+
+@torch.no_grad()
+def sketch(data: Measurements) -> Tensor | None:
+    """(slices, rows, columns). None is needed unless some of the object is seen in only some of the views."""
+    if isinstance(data, Block):
+        streak_free = (math.ceil(side * min(1, 0.5 / data.sparsity)) for side in data.covered.shape)
+        coarse = adaptive_avg_pool2d(data.fbp()[0], tuple(streak_free))
+    elif data.unseen is not None:
+        # Of all images that fit truncated views, the flattest has about the right level.
+        coarse = converge(Tv().iterates(_coarser(data)), CONVERGED)
+    else:
+        return None
+    return interpolate(coarse[None], data.covered.shape, mode="bilinear")[0].mul_(data.covered)
