@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool1d, interpolate
 
-from sparsect import Projector, Tv
+from sparsect import Projector, Tv, fbp
+from sparsect.corrections.truncation import extend_views
 from sparsect.methods.measurements import Block, Measurements
-from sparsect.methods.total_variation import CONVERGED
-from sparsect.solvers.stopping import converge
+from sparsect.solvers.stopping import StoppingRule, converge
 
 SIDE = 128  # pixels; a finer grid gives no better start
+STEPS = 100  # with many more, total variation makes a uniform object wider and fainter
 
 
 def _coarser(data: Measurements) -> Measurements:
@@ -43,8 +44,10 @@ def sketch(data: Measurements) -> Tensor | None:
         streak_free = (math.ceil(side * min(1, 0.5 / data.sparsity)) for side in data.covered.shape)
         coarse = adaptive_avg_pool2d(data.fbp()[0], tuple(streak_free))
     elif data.unseen is not None:
-        # Of all images that fit truncated views, the flattest has about the right level.
-        coarse = converge(Tv().iterates(_coarser(data)), CONVERGED)
+        # Of all images that fit truncated views, a flat one has about the right level.
+        small = _coarser(data)
+        start = fbp(*extend_views(small.sinogram, small.geometry), "hann").clamp_(min=0).mul_(small.covered)
+        coarse = converge(Tv().iterates(small, start), StoppingRule.after(STEPS))
     else:
         return None
     return interpolate(coarse[None], data.covered.shape, mode="bilinear")[0].mul_(data.covered)

@@ -58,12 +58,13 @@ class Tv(_Iterative):
 
     name = "tv"
 
-    def iterates(self, data: Measurements) -> Iterator[Tensor]:
+    def iterates(self, data: Measurements, start: Tensor | None = None) -> Iterator[Tensor]:
         # Fitted on validation patients. Scaling Σ is the same as scaling λ, and keeps the steps alike for all slices.
         strength = 0.66 * math.sqrt(data.sampling.directions) * _row_noise(data).clamp(min=0.1) ** -0.28
         variance = data.fitting_variance * (self.weight * strength)
+        start = data.fbp() if start is None else start
         return primal_dual(
-            data.projector, data.sinogram, variance, data.fbp(), data.support, data.chords, data.streak_error / 2
+            data.projector, data.sinogram, variance, start, data.support, data.chords, data.streak_error / 2
         )
 
 

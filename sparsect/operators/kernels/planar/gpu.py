@@ -150,7 +150,7 @@ def backproject_kernel(
                 terms = offsets + view * 3 * bins + ray
                 miss = tl.load(terms, hit, 0) * row + tl.load(terms + bins, hit, 0) * column
                 miss += tl.load(terms + 2 * bins, hit, 0)
-                weight = tl.maximum(ONE - tl.abs(miss), 0).to(tl.float32) / ONE
+                weight = tl.maximum(-tl.abs(miss) + ONE, 0).to(tl.float32) / ONE
                 weight = weight.to(sums.dtype) * tl.load(lengths_mm + view * bins + ray, hit, 0)
             else:
                 weight = tl.maximum(1 - tl.abs(at - ray), 0.0) * gain
