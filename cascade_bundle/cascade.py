@@ -33,7 +33,7 @@ TRUNCATED_STAGES = 3  # more, since the mass outside the field of view settles s
 SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
 # No grid as coarse as the detector can fit an object's sharp edges. So a small image gets one more stage, and the last
 # ones work on quarters of its pixels.
-WIDEST_SPLIT, SPLIT_STAGES = 320, 5
+WIDEST_SPLIT, SPLIT_STAGES = 320, 4
 NARROW_BIN = 1.6  # pixels; behind wider bins the grid is fine enough as it is
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel

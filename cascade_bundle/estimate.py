@@ -5,16 +5,34 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 
+from sparsect.methods.measurements import split_pixels
 from sparsect.solvers.sums import TINY, problem_mean
 
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
+STEEPNESS, LIMITER_ROUNDS = 3, 3
 
 
 def binned(images: Tensor, shape: torch.Size) -> Tensor:
     """The means over the pixels of a grid of this `shape`, which is their own or half as fine."""
     return images if images.shape[-2:] == shape[-2:] else avg_pool2d(images[None], 2)[0]
+
+
+def _subdivided(images: Tensor) -> Tensor:
+    """Twice as fine, with the same means and with edges as steep as the pixels around allow.
+
+    The network would take a smoothly interpolated edge for a soft one, and keep it so.
+    """
+    means, fine = split_pixels(images), interpolate(images[None], scale_factor=2, mode="bicubic")[0] * STEEPNESS
+    lowest, highest = (split_pixels(sign * max_pool2d(sign * images, 3, 1, 1)) for sign in (-1, 1))
+
+    def centred(values: Tensor) -> Tensor:
+        return values - split_pixels(binned(values, images.shape)) + means
+
+    for _ in range(LIMITER_ROUNDS):
+        fine = centred(fine).clamp(lowest, highest)
+    return centred(fine)
 
 
 class Step(NamedTuple):
@@ -68,7 +86,7 @@ class Estimate(NamedTuple):
         """Interpolated, if `covered` is finer."""
         if self.image.shape[1:] == covered.shape:
             return self
-        image = interpolate(self.image[None], covered.shape, mode="bicubic")[0].mul_(covered)
+        image = _subdivided(self.image) * covered
         return Estimate(image, interpolate(self.spread[None], covered.shape, mode="bilinear")[0], self.first)
 
     def part(self, wanted: range) -> "Estimate":
