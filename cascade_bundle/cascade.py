@@ -12,9 +12,11 @@ from sparsect import Images, InputError, Network, Scan, Slab, Tv
 from sparsect.files.checkpoint import Checkpoint
 from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
+from sparsect.methods.fineness import without_detector_blur
 from sparsect.methods.measurements import Block, Measurements
 from sparsect.methods.network import grown, has_bfloat16
 from sparsect.quality.image_noise import local_mean
+from sparsect.solvers.finite_differences import TvDenoiser
 from sparsect.solvers.stopping import StoppingRule
 
 from .estimate import LARGEST_SPREAD, Correction, Estimate, Step, binned
@@ -29,6 +31,7 @@ START_NOISE = 0.3  # of the rays' noise over the root of the views: the least er
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
 FEWEST_STAGES = 6
+SETTLED_STAGE = 3  # from which the edges in a dense scan no longer need large steps
 TRUNCATED_STAGES = 3  # more, since the mass outside the field of view settles slowly
 SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
 # No grid as coarse as the detector can fit an object's sharp edges. So a small image gets one more stage, and the last
@@ -44,6 +47,7 @@ MIRRORS = [[], [-2, -1], [-1], [-2]]
 LAST_CORRECTION = (1.0, 20.0)  # times the usual weight; a dense scan has mostly noise left to give back
 LAST_SPREAD = 0.25  # the most, of the typical error
 LAST_WIDTH = 5  # pixels
+POLISH, POLISH_STEPS = 0.12, 8  # the strength of total variation, in usual spreads
 DOUBTED = 2.0  # spreads below zero, within which a pixel is taken for air
 GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
 GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
@@ -75,6 +79,20 @@ def _by_sparsity(values: tuple[float, float], data: Measurements) -> float:
 def _gains_by_splitting(data: Measurements) -> bool:
     small = max(data.covered.shape) <= WIDEST_SPLIT
     return small and data.geometry.axis_bin_mm < NARROW_BIN and not isinstance(data, Block)
+
+
+def _is_dense(data: Measurements) -> bool:
+    return data.sparsity < DENSE_TO_SPARSE[0] and not data.split
+
+
+def _step_unit(data: Measurements, estimate: Estimate, stage: int) -> Tensor:
+    return (estimate.quiet() if stage >= SETTLED_STAGE and _is_dense(data) else estimate).typical(data.unseen)
+
+
+def _polished(images: Tensor, estimate: Estimate) -> Tensor:
+    """The network leaves a little grain, since its targets had some. A uniform material has none."""
+    negative, strength = images.clamp(max=0), POLISH * estimate.usual_spread()
+    return TvDenoiser(images, (1, 1), strength, images > 0, POLISH_STEPS)(images).add_(negative)
 
 
 def _stopping_rule(fewest: int) -> StoppingRule:
@@ -166,7 +184,7 @@ class Cascade(Network):
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
         data, estimate = data.part(estimate.slices), estimate.on_grid(data.covered)
-        typical = estimate.typical(data.unseen)
+        typical = _step_unit(data, estimate, stage)
         correction = self._correction(data, estimate, typical, strength=stage > 0)
         corrected = estimate.image + correction.change
         alone = [(index, index) for index in range(len(corrected))]
@@ -212,16 +230,20 @@ class Cascade(Network):
         yield estimate._replace(image=self._finished([data, *grids][-1].part(estimate.slices), estimate))
 
     def _finished(self, data: Measurements, estimate: Estimate) -> Tensor:
-        typical = estimate.typical(data.unseen)
+        typical = _step_unit(data, estimate, self.stages)
         even = estimate._replace(spread=estimate.spread.minimum(LAST_SPREAD * typical))
         change = self._correction(data, even, typical, _by_sparsity(LAST_CORRECTION, data)).change
         smooth = local_mean(change, LAST_WIDTH)
         smooth += local_mean(change - smooth, LAST_WIDTH)  # which keeps more of the coarse detail
-        return smooth.mul_(data.covered).add_(estimate.image).clamp_(min=estimate.image.clamp(max=0))
+        images = smooth.mul_(data.covered).add_(estimate.image).clamp_(min=estimate.image.clamp(max=0))
+        return _polished(images, estimate) if _is_dense(data) else images
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
         (estimate,) = deque(self.estimates(data, slab.wanted), maxlen=1)
         water = data.water[slab.wanted.start : slab.wanted.stop]
-        image, spread = (binned(values, data.covered.shape) * water for values in estimate[:2])
-        return Images(image, spread * self.sigma_per_spread)
+        image, spread = (binned(values, data.covered.shape) for values in estimate[:2])
+        if _gains_by_splitting(data):
+            own = data.part(estimate.slices)
+            image = without_detector_blur(image, own.sinogram, own.variance) * data.covered
+        return Images(image * water, spread * water * self.sigma_per_spread)

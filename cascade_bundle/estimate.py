@@ -11,6 +11,8 @@ from sparsect.methods.measurements import split_pixels
 from sparsect.solvers.sums import TINY, problem_mean
 
 LARGEST_SPREAD = 0.3  # that counts in the typical error, or metal would set the size of every step and they diverge
+LOUDEST = 3  # times the usual spread
+MATTER = 0.3
 STEEPNESS, LIMITER_ROUNDS = 3, 3
 
 
@@ -81,6 +83,15 @@ class Estimate(NamedTuple):
         spreads = (part.clamp(max=LARGEST_SPREAD) for part in parts)
         spreads = (one if unseen is None else one.masked_fill_(unseen, 0) for one in spreads)
         return torch.cat([problem_mean(one.square()) / (problem_mean(one) + TINY) for one in spreads])
+
+    def usual_spread(self) -> Tensor:
+        """Each slice's geometric mean in the object, which its edges hardly change."""
+        weights = (self.image > MATTER) + 1e-9  # a slice may be empty
+        return (problem_mean(self.spread.log() * weights) / problem_mean(weights)).exp()
+
+    def quiet(self) -> "Estimate":
+        """With no spread far above the usual one in the object, so that steps are fine enough for its uniform parts."""
+        return self._replace(spread=self.spread.minimum(LOUDEST * self.usual_spread()))
 
     def on_grid(self, covered: Tensor) -> "Estimate":
         """Interpolated, if `covered` is finer."""

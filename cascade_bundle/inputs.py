@@ -9,11 +9,10 @@ from torch.nn.functional import pad
 from sparsect.methods.measurements import Block, Measurements
 from sparsect.solvers.sums import TINY, problem_mean
 
-from .estimate import Correction, Estimate
+from .estimate import MATTER, Correction, Estimate
 
 CHANNELS, CONDITIONS = 8, 16
 SQUEEZE = 4  # typical errors, beyond which a difference is shown by its root
-MATTER = 0.3
 SAMPLED_ROWS = 64  # from which an image's texture is judged
 
 

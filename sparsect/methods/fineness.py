@@ -17,17 +17,31 @@ CLARITY = (0.3, 1.5)  # the energy of those fourth differences over that of thei
 # The lower quartile of the steps between cells of matter. A flat phantom is as sharp whether it is finer or not.
 TEXTURE = (0.006, 0.012)
 
+# A detector's blur, and its signs: the same ratio, and the energy of the second differences over that of their noise.
+DETECTOR_BLUR, SOFTNESS, SOFT_CLARITY = 0.05, (1.85, 1.55), (0.5, 2)
+
 
 def _share(sign: Tensor, ends: tuple[float, float]) -> Tensor:
     return ((sign.nan_to_num() - ends[0]) / (ends[1] - ends[0])).clamp(0, 1)
 
 
-def sharpness(sinogram: Tensor, variance: Tensor, width: int) -> Tensor:
-    """From 0 to 1 for each of (slices, views, bins): how surely it holds detail too fine for an image this wide."""
+def _differences(sinogram: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The energies of the views' second and fourth differences without their noise, and that of the noise."""
     weights = 1 / (variance + problem_mean(variance))
     noise = problem_mean(variance * weights)
     second = problem_mean(sinogram.diff(n=2).square_() * weights[..., 1:-1]) - SECOND_DIFFERENCE_GAIN * noise
     fourth = problem_mean(sinogram.diff(n=4).square_() * weights[..., 2:-2]) - FOURTH_DIFFERENCE_GAIN * noise
+    return second, fourth, noise
+
+
+def _blurred(images: Tensor, blur: Tensor) -> Tensor:
+    padded = pad(images, (1, 1, 1, 1), "replicate")
+    return images + blur * (padded[:, 1:-1].diff(n=2, dim=2) + padded[..., 1:-1].diff(n=2, dim=1))
+
+
+def sharpness(sinogram: Tensor, variance: Tensor, width: int) -> Tensor:
+    """From 0 to 1 for each of (slices, views, bins): how surely it holds detail too fine for an image this wide."""
+    second, fourth, noise = _differences(sinogram, variance)
     clarity = fourth / (FOURTH_DIFFERENCE_GAIN * noise)
     coarse = _share(noise.new_tensor(width), WIDTH)
     return _share((fourth / (second + TINY)).sqrt(), SHARPNESS) * _share(clarity, CLARITY) * coarse
@@ -45,5 +59,11 @@ def as_pixel_means(images: Tensor, sinogram: Tensor, variance: Tensor) -> Tensor
     if not sharp.any():
         return images
     blur = BLUR * sharp * _share(torch.stack([_texture(image) for image in images]), TEXTURE)[:, None, None]
-    padded = pad(images, (1, 1, 1, 1), "replicate")
-    return images + blur * (padded[:, 1:-1].diff(n=2, dim=2) + padded[..., 1:-1].diff(n=2, dim=1))
+    return _blurred(images, blur)
+
+
+def without_detector_blur(images: Tensor, sinogram: Tensor, variance: Tensor) -> Tensor:
+    """Small images of pixel means, sharpened a little where their views are too soft to be any object's own."""
+    second, fourth, noise = _differences(sinogram, variance)
+    soft = _share((fourth.clamp(min=0) / (second + TINY)).sqrt(), SOFTNESS)
+    return _blurred(images, -DETECTOR_BLUR * soft * _share(second / (SECOND_DIFFERENCE_GAIN * noise), SOFT_CLARITY))
