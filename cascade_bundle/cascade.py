@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,15 +12,16 @@ from sparsect.files.checkpoint import Checkpoint
 from sparsect.files.faults import PathName
 from sparsect.geometry.angles import distinct_angles
 from sparsect.methods.fineness import without_detector_blur
-from sparsect.methods.measurements import Block, Measurements
+from sparsect.methods.measurements import Measurements
 from sparsect.methods.network import grown, has_bfloat16
 from sparsect.quality.image_noise import local_mean
-from sparsect.solvers.finite_differences import TvDenoiser
 from sparsect.solvers.stopping import StoppingRule
 
 from .estimate import LARGEST_SPREAD, Correction, Estimate, Step, binned
 from .inputs import CHANNELS, CONDITIONS, StageInputs, detail_of
 from .neighbours import trusted_neighbours
+from .priors import floored, polished
+from .schedule import by_sparsity, gains_by_splitting, is_dense, stage_grids, step_unit
 from .sketch import sketch
 from .unet import UNet
 
@@ -30,25 +30,14 @@ START_STEPS = 3  # at least
 START_NOISE = 0.3  # of the rays' noise over the root of the views: the least error of the first image
 TOLERANCE = 0.1  # of the expected error; a solver's step that is smaller ends it
 MOST_STEPS = 100
-FEWEST_STAGES = 6
-SETTLED_STAGE = 3  # from which the edges in a dense scan no longer need large steps
-TRUNCATED_STAGES = 3  # more, since the mass outside the field of view settles slowly
-SPARSEST = 21  # pixels of width per direction, from which a scan gets all stages
-# No grid as coarse as the detector can fit an object's sharp edges. So a small image gets one more stage, and the last
-# ones work on quarters of its pixels.
-WIDEST_SPLIT, SPLIT_STAGES = 320, 4
-NARROW_BIN = 1.6  # pixels; behind wider bins the grid is fine enough as it is
 FEWEST_VIEWS = 10
 SPREAD_FLOOR = 0.05  # of the slice's typical error, so that a correction can reach every pixel
-DENSE_TO_SPARSE = (4, 11)  # pixels of width per direction, over which the pairs below go from one value to the other
 MIRRORS = [[], [-2, -1], [-1], [-2]]
 # The last correction goes evenly into the object and is smoothed, since no network follows to take the noise out. That
 # gives a faint lesion back the contrast that the others leave to the edges in line with it.
 LAST_CORRECTION = (1.0, 20.0)  # times the usual weight; a dense scan has mostly noise left to give back
 LAST_SPREAD = 0.25  # the most, of the typical error
 LAST_WIDTH = 5  # pixels
-POLISH, POLISH_STEPS = 0.12, 8  # the strength of total variation, in usual spreads
-DOUBTED = 2.0  # spreads below zero, within which a pixel is taken for air
 GATE = 0.25  # of the image's detail, per unit of the U-Net's third output
 GROWN = "unet.embed.0.weight", "unet.tail.weight", "unet.tail.bias"
 OVERSHOOT = (1.5, 1.8)  # later stages take small, cautious steps, and get further with longer ones
@@ -62,37 +51,6 @@ def posed(images: Tensor, pose: int) -> Tensor:
 def _unposed(images: Tensor, pose: int) -> Tensor:
     mirrored = images.flip(MIRRORS[pose % 4])
     return mirrored.mT if pose // 4 % 2 else mirrored
-
-
-def _floored(images: Tensor, spread: Tensor) -> Tensor:
-    """Nothing attenuates less than air, but phase contrast measures so beside an edge.
-
-    Forcing such a fringe to zero would send ripples through the object, so only what may be an error is taken off.
-    """
-    return images - images.clamp(max=0).maximum(spread.detach() * -DOUBTED)
-
-
-def _by_sparsity(values: tuple[float, float], data: Measurements) -> float:
-    return float(np.interp(data.sparsity, DENSE_TO_SPARSE, values))
-
-
-def _gains_by_splitting(data: Measurements) -> bool:
-    small = max(data.covered.shape) <= WIDEST_SPLIT
-    return small and data.geometry.axis_bin_mm < NARROW_BIN and not isinstance(data, Block)
-
-
-def _is_dense(data: Measurements) -> bool:
-    return data.sparsity < DENSE_TO_SPARSE[0] and not data.split
-
-
-def _step_unit(data: Measurements, estimate: Estimate, stage: int) -> Tensor:
-    return (estimate.quiet() if stage >= SETTLED_STAGE and _is_dense(data) else estimate).typical(data.unseen)
-
-
-def _polished(images: Tensor, estimate: Estimate) -> Tensor:
-    """The network leaves a little grain, since its targets had some. A uniform material has none."""
-    negative, strength = images.clamp(max=0), POLISH * estimate.usual_spread()
-    return TvDenoiser(images, (1, 1), strength, images > 0, POLISH_STEPS)(images).add_(negative)
 
 
 def _stopping_rule(fewest: int) -> StoppingRule:
@@ -174,9 +132,8 @@ class Cascade(Network):
     def start(self, data: Measurements, wanted: range) -> Estimate:
         """The minimum-norm image, with a first guess at its error."""
         own, rule = data.part(slice(wanted.start, wanted.stop)), _stopping_rule(START_STEPS)
-        image = torch.cat(
-            [part.minimum_norm(PRIOR_VARIANCE, rule, sketch(part)) for part in map(own.part, own.batches())]
-        )
+        parts = map(own.part, own.batches())
+        image = torch.cat([part.minimum_norm(PRIOR_VARIANCE, rule, sketch(part)) for part in parts])
         noise = START_NOISE * (own.slice_noise / data.sampling.views).sqrt()
         spread = noise.clamp_(max=LARGEST_SPREAD).clamp_(min=data.streak_error).expand_as(image)
         return Estimate(image, spread if data.unseen is None else spread + LARGEST_SPREAD * data.unseen, wanted.start)
@@ -184,15 +141,14 @@ class Cascade(Network):
     def steps(self, data: Measurements, estimate: Estimate, wanted: range, stage: int) -> Iterator[Step]:
         """One stage for the `wanted` slices: correct the estimate, then let the network improve it."""
         data, estimate = data.part(estimate.slices), estimate.on_grid(data.covered)
-        typical = _step_unit(data, estimate, stage)
+        typical = step_unit(data, estimate, stage)
         correction = self._correction(data, estimate, typical, strength=stage > 0)
         corrected = estimate.image + correction.change
         alone = [(index, index) for index in range(len(corrected))]
         sides = trusted_neighbours(*data.slice_views(corrected)) if self.use_neighbours else alone
-        given = StageInputs(
-            data, estimate, typical, correction, corrected, torch.tensor(sides).to(typical.device), stage
-        )
-        length = _by_sparsity(OVERSHOOT, data) if stage > 1 else 1
+        neighbours = torch.tensor(sides, device=typical.device)
+        given = StageInputs(data, estimate, typical, correction, corrected, neighbours, stage)
+        length = by_sparsity(OVERSHOOT, data) if stage > 1 else 1
         dtype = torch.bfloat16 if self.reduced_precision and has_bfloat16(corrected.device) else corrected.dtype
         start, stop, size = wanted.start - estimate.first, wanted.stop - estimate.first, self.batch_size(corrected)
         for batch in (slice(first, min(first + size, stop)) for first in range(start, stop, size)):
@@ -201,15 +157,12 @@ class Cascade(Network):
                 # A new pose at each stage keeps the network's own errors from piling up.
                 outputs = _unposed(self(posed(channels, stage), conditions), stage)
             spread = outputs[:, 1].clamp(-6, 5).exp().mul(unit).mul_(data.covered).add_(1e-6)
-            improved = _floored(torch.addcmul(corrected[batch], unit * length, outputs[:, 0]), spread)
+            improved = floored(torch.addcmul(corrected[batch], unit * length, outputs[:, 0]), spread)
             yield Step(channels, conditions, corrected[batch], unit, improved.mul_(data.covered), spread)
 
     def grids(self, data: Measurements, split: bool = True) -> list[Measurements]:
-        """What each stage works on. Denser scans settle sooner, and their corrections cost more."""
-        split = split and _gains_by_splitting(data)
-        needed = max(FEWEST_STAGES, round(self.stages * (data.sparsity / SPARSEST) ** 0.4))
-        count = min(self.stages, needed + split + TRUNCATED_STAGES * (data.unseen is not None))
-        return [data.subdivided if split and left <= SPLIT_STAGES else data for left in range(count, 0, -1)]
+        """What each stage works on. Without `split`, that is the scan's own grid."""
+        return stage_grids(data, self.stages, split and gains_by_splitting(data))
 
     def estimates(self, data: Measurements, wanted: range) -> Iterator[Estimate]:
         """The `wanted` slices after each stage, and at the end. Neighbours are dropped once they no longer matter."""
@@ -230,20 +183,20 @@ class Cascade(Network):
         yield estimate._replace(image=self._finished([data, *grids][-1].part(estimate.slices), estimate))
 
     def _finished(self, data: Measurements, estimate: Estimate) -> Tensor:
-        typical = _step_unit(data, estimate, self.stages)
+        typical = step_unit(data, estimate, self.stages)
         even = estimate._replace(spread=estimate.spread.minimum(LAST_SPREAD * typical))
-        change = self._correction(data, even, typical, _by_sparsity(LAST_CORRECTION, data)).change
+        change = self._correction(data, even, typical, by_sparsity(LAST_CORRECTION, data)).change
         smooth = local_mean(change, LAST_WIDTH)
         smooth += local_mean(change - smooth, LAST_WIDTH)  # which keeps more of the coarse detail
         images = smooth.mul_(data.covered).add_(estimate.image).clamp_(min=estimate.image.clamp(max=0))
-        return _polished(images, estimate) if _is_dense(data) else images
+        return polished(images, estimate) if is_dense(data) else images
 
     def reconstruct(self, slab: Slab) -> Images:
         data = Measurements.of(slab)
         (estimate,) = deque(self.estimates(data, slab.wanted), maxlen=1)
         water = data.water[slab.wanted.start : slab.wanted.stop]
         image, spread = (binned(values, data.covered.shape) for values in estimate[:2])
-        if _gains_by_splitting(data):
+        if gains_by_splitting(data):
             own = data.part(estimate.slices)
             image = without_detector_blur(image, own.sinogram, own.variance) * data.covered
         return Images(image * water, spread * water * self.sigma_per_spread)

@@ -4,9 +4,11 @@ import numpy as np
 import phantoms
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter1d
 from torch.nn.functional import avg_pool2d
 
 import sparsect
+from cascade_bundle.estimate import Estimate
 from sparsect import Slab
 from sparsect.methods import fineness
 from sparsect.methods.material import main_attenuation
@@ -99,3 +101,18 @@ def test_a_truncated_object_may_fill_a_larger_image(image_size, radius_mm):
     beam = sparsect.ParallelBeam(angles_deg=np.arange(30) * 6, bins=40, bin_mm=1, image_size=image_size, pixel_mm=1)
     geometry, radius = working_grid(sparsect.Scan(np.ones((1, 30, 40)), beam))
     assert radius == pytest.approx(radius_mm) and geometry.shape[0] == max(image_size, 2 * radius_mm)
+
+
+def test_a_split_estimate_keeps_its_means_and_gets_steeper_edges():
+    truth = phantoms.image(sparsect.ParallelBeam(angles_deg=[0], bins=192, bin_mm=0.5), fine=4)[None]
+    means = avg_pool2d(truth, 2)
+    split = Estimate(means, torch.ones_like(means), 0).on_grid(torch.ones(192, 192)).image
+    smooth = torch.nn.functional.interpolate(means[None], scale_factor=2, mode="bicubic")[0]
+    assert torch.allclose(avg_pool2d(split, 2), means, atol=1e-5)
+    assert (split - truth).norm() < 0.7 * (smooth - truth).norm()
+
+
+def test_only_a_blurring_detector_gets_its_image_sharpened():
+    blurred = torch.from_numpy(gaussian_filter1d(EXACT.numpy(), 0.8))
+    same, sharper = (fineness.without_detector_blur(IMAGE, rays, VARIANCE) for rays in (EXACT, blurred))
+    assert torch.equal(same, IMAGE) and sharper.diff().norm() > 1.05 * IMAGE.diff().norm()

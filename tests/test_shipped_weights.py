@@ -5,7 +5,7 @@ import phantoms
 import pytest
 import torch
 from pydicom.data import get_testdata_file
-from scipy.ndimage import binary_dilation, binary_erosion
+from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter1d
 
 import sparsect
 from sparsect.geometry.coverage import field_mask
@@ -20,8 +20,8 @@ SLACK_DB = 0.25  # for CPUs that round differently, or have no bfloat16
     ("name", "protocol", "expected_db"),
     [
         ("cascade", "sparse45", 45.15),
-        ("cascade", "sparse12", 28.64),
-        ("cascade", {"views": 400, "step_deg": 0.45, "photons": 1e5}, 48.32),
+        ("cascade", "sparse12", 28.92),
+        ("cascade", {"views": 400, "step_deg": 0.45, "photons": 1e5}, 48.01),
         ("lsaae", "sparse45", 36.07),
         ("lsaae", "sparse12", 25.96),
         ("ddoct", "lowdose240", 47.51),
@@ -60,3 +60,21 @@ def test_uniform_material_stays_uniform():
     rays = sparsect.add_poisson_noise(0.02 * phantoms.sinogram(beam), 3e4).numpy()
     uniform = binary_erosion(phantoms.image(beam) == 1, iterations=4)
     assert reconstruct(sparsect.Scan(rays, beam), fall_back=False).values[0][uniform].std() < 0.01 * 0.02
+
+
+def test_a_phase_contrast_fringe_stays_below_zero_and_sends_no_ripples():
+    beam = sparsect.ParallelBeam(angles_deg=np.arange(60) * 3, bins=384, bin_mm=1)
+    rays = 0.005 * phantoms.sinogram(beam).numpy()
+    fringed = rays + 2 * (gaussian_filter1d(rays, 1) - gaussian_filter1d(rays, 2.5))
+    image = (
+        reconstruct(sparsect.Scan(sparsect.add_poisson_noise(fringed, 1e6), beam), fall_back=False).values[0] / 0.005
+    )
+    assert image.min() < -0.1 and image[binary_erosion(phantoms.image(beam) == 1, iterations=12)].std() < 0.01
+
+
+def test_a_truncated_disc_keeps_its_level():
+    beam = sparsect.ParallelBeam(angles_deg=np.arange(45) * 4, bins=80, bin_mm=1, image_size=128, pixel_mm=1)
+    disc = [(1, 0.05, 0, 0.85, 0.85, 0)]
+    rays = sparsect.add_poisson_noise(0.02 * phantoms.sinogram(beam, disc), 1e5).numpy()
+    image = reconstruct(sparsect.Scan(rays, beam), fall_back=False).values[0]
+    assert image[field_mask(beam)].mean() == pytest.approx(0.02, rel=0.05)

@@ -1,4 +1,4 @@
-"""Whether an object is finer than its pixels. An image that fits its measurements then overshoots at every edge."""
+"""Whether an object is finer than its pixels, so that a fitted image overshoots at edges, or the detector blurs it."""
 
 import torch
 from torch import Tensor
