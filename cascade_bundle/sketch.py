@@ -19,12 +19,12 @@ STEPS = 100  # with many more, total variation makes a uniform object wider and 
 def _coarser(data: Measurements) -> Measurements:
     """As total variation needs it, on a grid of at most `SIDE` and with bins to match."""
     geometry, factor = data.geometry, max(1, max(data.covered.shape) / SIDE)
-    shape = tuple(math.ceil(side / factor) for side in geometry.shape)
+    shape = math.ceil(geometry.shape[0] / factor), math.ceil(geometry.shape[1] / factor)
     sizes = tuple(mm * side / own for mm, side, own in zip(geometry.spacing_mm, geometry.shape, shape, strict=True))
     scale, joined = math.sqrt(math.prod(sizes)), min(max(1, int(factor / geometry.axis_bin_mm)), geometry.bins)
-    detector = {"bins": geometry.bins // joined, "bin_mm": geometry.bin_mm * joined}
-    detector["centre_bin"] = (geometry.centre_bin + 0.5) / joined - 0.5
-    projector = Projector(replace(geometry, image_size=shape, pixel_mm=sizes, **detector).in_pixels())
+    centre = (geometry.centre_bin + 0.5) / joined - 0.5
+    binned = replace(geometry, bins=geometry.bins // joined, bin_mm=geometry.bin_mm * joined, centre_bin=centre)
+    projector = Projector(replace(binned, image_size=shape, pixel_mm=sizes).in_pixels())
     covered = (adaptive_avg_pool2d(data.covered[None], shape)[0] > 0).to(data.covered)
     return replace(
         data,
@@ -41,8 +41,8 @@ def _coarser(data: Measurements) -> Measurements:
 def sketch(data: Measurements) -> Tensor | None:
     """(slices, rows, columns). None is needed unless some of the object is seen in only some of the views."""
     if isinstance(data, Block):
-        streak_free = (math.ceil(side * min(1, 0.5 / data.sparsity)) for side in data.covered.shape)
-        coarse = adaptive_avg_pool2d(data.fbp()[0], tuple(streak_free))
+        rows, columns = (math.ceil(side * min(1, 0.5 / data.sparsity)) for side in data.covered.shape)
+        coarse = adaptive_avg_pool2d(data.fbp()[0], (rows, columns))  # without the detail that holds the streaks
     elif data.unseen is not None:
         # Of all images that fit truncated views, a flat one has about the right level.
         small = _coarser(data)

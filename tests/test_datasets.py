@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import phantoms
 import pytest
@@ -5,7 +7,7 @@ from dicom_files import write_series
 
 import sparsect
 from sparsect import InputError
-from sparsect_bundles import JoinedSlabs, SlabDraws, Split
+from sparsect_bundles import JoinedSlabs, PatchBatches, SlabDraws, Split
 from sparsect_transforms import LoadCTd
 
 HU = phantoms.body(2, 16)
@@ -89,3 +91,11 @@ def test_joined_slabs_fill_a_stack_and_repeat(dataset):
     assert all(len(sample["image"]) == sum(sample["slabs"]) == 7 and max(sample["slabs"]) <= 3 for sample in samples)
     assert np.array_equal(samples[0]["image"], samples[-1]["image"]) and samples[0]["slabs"] == samples[-1]["slabs"]
     assert len({tuple(sample["slabs"]) for sample in samples}) > 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux only")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_take_a_transform_that_cannot_be_pickled(dataset):
+    draws = SlabDraws(Split(dataset), lambda sample: {"input": LoadCTd()(sample)["image"]})
+    alone, shared = (next(iter(PatchBatches(draws, lambda sample: [sample], 1, 1, 0, workers=n))) for n in (0, 1))
+    assert np.array_equal(alone["input"], shared["input"])

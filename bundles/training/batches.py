@@ -1,5 +1,6 @@
 """From samples to shuffled batches of patches."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from typing import Any
@@ -74,10 +75,15 @@ class PatchBatches:
 
     def _stream(self) -> Iterator[Example]:
         numbers: Any = count(self.first_sample)
-        ahead = getattr(self.prepare, "in_worker", dict)
-        # With a generator of its own, the loader leaves the patches' random numbers alone.
         loader = DataLoader(
-            self.dataset, None, sampler=numbers, num_workers=self.workers, collate_fn=ahead, generator=torch.Generator()
+            self.dataset,
+            None,
+            sampler=numbers,
+            num_workers=self.workers,
+            collate_fn=getattr(self.prepare, "in_worker", dict),
+            # Other workers would import all of torch in each epoch, and could not be sent a config's lambdas.
+            multiprocessing_context="fork" if self.workers and sys.platform == "linux" else None,
+            generator=torch.Generator(),  # which leaves the patches' random numbers alone
         )
         if isinstance(self.prepare, Randomizable):
             self.prepare.set_random_state(hash((self.first_sample, 0)) % MAX_SEED)

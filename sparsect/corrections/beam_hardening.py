@@ -60,7 +60,7 @@ def correct_beam_hardening(scan: Scan, strength: float | str = "auto") -> Scan:
 
     def read(start: int, stop: int, views: Views) -> Slices:
         part = read_part(scan.stack, start, stop, views)
-        return part + factor * np.square(part.clip(min=0))
+        return np.asarray(part + factor * np.square(part.clip(min=0)), np.float32)
 
     note = f"Corrected beam hardening: each line integral p became p + {factor:.3g} p²."
     return replace(scan, stack=LazyStack.by_views(scan.stack.shape, read), notes=(*scan.notes, note))

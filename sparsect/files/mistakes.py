@@ -126,7 +126,7 @@ def _check_slice_axes(path: Path, views: Slices) -> None:
     """Every view has about the same sum, and the bins do not."""
     by_view, by_bin = (views.mean(axis, dtype=np.float64) for axis in (1, 0))
     if min(views.shape) > 8 and _spread_of(by_view) > max(
-        5 * _spread_of(by_bin), 0.15 * abs(by_view.mean()), views.std() / 2
+        5 * _spread_of(by_bin), 0.15 * abs(float(by_view.mean())), float(views.std()) / 2
     ):
         raise InputError(f"The sinogram's axes in {path} look swapped: it should be (views, bins).")
 

@@ -112,7 +112,7 @@ class Helix:
         """The views at these source heights, and those that complete their wedges. They are a helix themselves."""
         outside = np.maximum(np.maximum(low_mm - self.heights_mm, self.heights_mm - high_mm), 0)
         inside = np.flatnonzero(outside == outside.min())
-        first, last = self.angles_deg[np.clip(inside[[0, -1]] + [-1, 1], 0, len(outside) - 1)]
+        first, last = self.angles_deg[np.clip(np.array([inside[0] - 1, inside[-1] + 1]), 0, len(outside) - 1)]
         margin = 2 * max(np.abs(self.fan_deg)) + 2 * self.wedge_step_deg
         first = min(first, self.angles_deg[-1] - 180 - margin) - margin
         last = max(last, self.angles_deg[0] + 180 + margin, first + 180 + 2 * margin) + margin

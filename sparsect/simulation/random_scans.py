@@ -88,7 +88,7 @@ def _protocol(canvas: Canvas, size: int, most_views: int, cone: bool, limited: b
     random = canvas.random
     most = min(most_views, size if cone else math.inf if canvas.chance(0.03) else 2.2 * size)
     views, fan = round(canvas.between(max(FEWEST_VIEWS, min(size / 20, most)), most)), cone or canvas.chance(0.55)
-    arc = random.choice([360, 360, 360, 240]) if fan else random.choice([180, 180, 360])
+    arc = float(random.choice([360, 360, 360, 240] if fan else [180, 180, 360]))
     if limited:
         arc = random.uniform(70, 160)
     # Half of an even number of parallel views over a full turn repeat the others.

@@ -46,7 +46,7 @@ def axis_is_horizontal(projections: Frames, flats: Frames | None) -> bool:
     if flats:
         shadow = shadow - looks.logarithm(looks.thumbnails(flats, flats.spread(3)).mean(0), level)
     (down, with_noise), (across, _) = _motion(change), _motion(change.swapaxes(2, 3))
-    if down <= max(CLEARLY * abs(across), with_noise / CLEARLY, LEAST_MOTION**2 * shadow.var()):
+    if down <= max(CLEARLY * abs(across), with_noise / CLEARLY, LEAST_MOTION**2 * float(shadow.var())):
         return False
     # A synchrotron's stripes drift up and down too, but they are the same in the air as behind an upright object.
     level_change = change - change.mean((2, 3), keepdims=True)

@@ -95,7 +95,7 @@ def strongest_bands(response: NDArray[np.float64], period: int) -> Bands:
 def band_weights(bands: Bands, period: int, centre_bin: float) -> NDArray[np.complex128]:
     """(bands, frequencies): the interpolation's response, and the phase that moves the origin to the axis."""
     frequency = np.fft.rfftfreq(period) + bands.shifts[:, None]
-    weights = np.sinc(frequency) ** 2 * np.exp(2j * np.pi * frequency * centre_bin) / period
+    weights = np.asarray(np.sinc(frequency) ** 2 * np.exp(2j * np.pi * frequency * centre_bin) / period, np.complex128)
     weights[:, -1] /= 2  # it is also the end of another band's mirror image
     return weights
 
