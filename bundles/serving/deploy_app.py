@@ -5,7 +5,9 @@ import logging
 import os
 import resource
 import signal
+import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from importlib.metadata import files
 from pathlib import Path
@@ -23,6 +25,8 @@ from sparsect import InputError
 
 from ..console import STOP_SIGNALS, one_line_errors, show_notes, unwind_on_signals
 from .deploy_plan import Job, Plan
+
+STOP_INTERVAL = 0.5  # seconds
 
 
 class JobSource(Operator):
@@ -51,7 +55,11 @@ class Worker:
     def stop(self) -> None:
         """Signals reach the main thread alone, and a slab can take longer than a container is given to stop."""
         self.stopped = True
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.thread), ctypes.py_object(SystemExit))
+        # A finaliser that happens to be running swallows the exception, so it is sent until the thread is unwinding.
+        while thread := self.thread:
+            if sys._current_exceptions().get(thread) is None:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+            time.sleep(STOP_INTERVAL)
 
 
 class SeriesWriter(Operator):
