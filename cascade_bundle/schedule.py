@@ -15,10 +15,8 @@ SPARSEST = 21  # pixels of width per direction, from which a scan gets all stage
 # ones work on quarters of its pixels.
 WIDEST_SPLIT, SPLIT_STAGES = 320, 4
 NARROW_BIN = 1.6  # pixels; behind wider bins the grid is fine enough as it is
-DENSE_TO_SPARSE = (
-    4,
-    11,
-)  # pixels of width per direction, over which a pair of settings goes from one value to the other
+# Pixels of width per direction, over which a pair of settings goes from one value to the other.
+DENSE_TO_SPARSE = (4, 11)
 
 
 def by_sparsity(values: tuple[float, float], data: Measurements) -> float:

@@ -117,7 +117,7 @@ def _ray(
     down, right = -(cos * fan_cos + sin * fan_sin) / sizes[0], (cos * fan_sin - sin * fan_cos) / sizes[1]
     row = (counts[1] - 1) * 0.5 + sizes[4] * cos / sizes[0]
     column = (counts[2] - 1) * 0.5 + sizes[4] * sin / sizes[1]
-    steep = tl.abs(down) - tl.abs(right) >= tl.abs(right) * -TIE
+    steep = tl.abs(down) - tl.abs(right) >= tl.abs(right) * -TIE  # Triton 3.7's interpreter needs the tensor first
     length = 1 / tl.where(steep, down, right)
     return (
         steep,

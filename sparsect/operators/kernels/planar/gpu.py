@@ -150,6 +150,7 @@ def backproject_kernel(
                 terms = offsets + view * 3 * bins + ray
                 miss = tl.load(terms, hit, 0) * row + tl.load(terms + bins, hit, 0) * column
                 miss += tl.load(terms + 2 * bins, hit, 0)
+                # Triton 3.7's interpreter needs the tensor first.
                 weight = tl.maximum(-tl.abs(miss) + ONE, 0).to(tl.float32) / ONE
                 weight = weight.to(sums.dtype) * tl.load(lengths_mm + view * bins + ray, hit, 0)
             else:
